@@ -1,0 +1,1 @@
+"""The central service: queue, store and API."""

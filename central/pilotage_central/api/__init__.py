@@ -1,0 +1,1 @@
+"""Central's HTTPS edge, for clients and pilots."""

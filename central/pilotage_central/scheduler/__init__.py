@@ -1,0 +1,1 @@
+"""The pure core of central: no socket, clock, file or global random."""

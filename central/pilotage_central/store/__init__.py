@@ -1,0 +1,1 @@
+"""What central keeps, and how it is made durable."""

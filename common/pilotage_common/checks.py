@@ -1,0 +1,92 @@
+"""Rules that a submission must keep, whoever built it."""
+
+from collections.abc import Iterable, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from pilotage_common.errors import InvalidError
+from pilotage_common.parts import MAX_JOBS, MAX_PARTS, Part, Values
+from pilotage_common.resources import Needs
+from pilotage_common.spec import JobSpec
+from pilotage_common.units import format_size
+
+MAX_PATH_LENGTH = 4096
+
+
+def check_relative_path(name: str) -> None:
+    """Refuses a name that could lead out of the folder that it is joined to."""
+    steps = name.split("/")
+    if name.startswith("/") or ".." in steps or "\0" in name or set(steps) <= {"", "."}:
+        raise InvalidError(f"{name!r} must be a path inside the job's folder, without '..'")
+    if len(name) > MAX_PATH_LENGTH:
+        raise InvalidError(f"{name[:40]!r}... is longer than {MAX_PATH_LENGTH} characters")
+
+
+def check_parts(parts: Sequence[Part]) -> None:
+    total = sum(part.count for part in parts)
+    if not 1 <= total <= MAX_JOBS or len(parts) > MAX_PARTS:
+        raise InvalidError(
+            f"a submission holds 1 to {MAX_JOBS:,} jobs in at most {MAX_PARTS:,} nodes, "
+            f"not {total:,} jobs in {len(parts):,}"
+        )
+    for part in parts:
+        _check_part(part)
+    _check_dependencies(parts)
+
+
+def check_spec(spec: JobSpec) -> None:
+    """Checks one job's own spec, with its placeholders replaced."""
+    if not spec.command.executable:
+        raise InvalidError("the executable is empty")
+    for name in (spec.stdout, spec.stderr, *spec.outputs):
+        check_relative_path(name)
+    for name in spec.environment:
+        if not name or "=" in name:
+            raise InvalidError(f"{name!r} cannot be the name of an environment variable")
+    names: set[str] = set()
+    for file in spec.inputs:
+        check_relative_path(file.name)
+        if file.name in names:
+            raise InvalidError(f"two inputs would both be called {file.name!r}: rename one")
+        names.add(file.name)
+    if clash := names & {spec.stdout, spec.stderr}:
+        raise InvalidError(f"{clash.pop()!r} names both an input and an output stream")
+    if any("\0" in text for text in _texts(spec)):
+        raise InvalidError("a command or an environment variable holds a NUL character")
+
+
+def _texts(spec: JobSpec) -> Iterable[str]:
+    yield from (*spec.environment, *spec.environment.values(), spec.stdin or "")
+    for command in (spec.prologue, spec.command, spec.epilogue, spec.validation):
+        if command:
+            yield command.executable + "".join(command.arguments)
+
+
+def _check_part(part: Part) -> None:
+    lengths = {len(each.values) for each in part.variables.values() if isinstance(each, Values)}
+    if (lengths | {len(part.extras) or part.count}) != {part.count} or "" in part.variables:
+        raise InvalidError(f"each named variable needs one value for each of {part.count} jobs")
+    _check_needs(part.spec.needs)
+    # Counters give only digits, so one index speaks for all unless values are listed.
+    for index in range(part.count if lengths or part.extras else 1):
+        check_spec(part.job(index))
+
+
+def _check_needs(needs: Needs) -> None:
+    if needs.max_cores is not None and needs.max_cores < needs.cores:
+        raise InvalidError(f"the range of cores runs backwards: {needs.cores} to {needs.max_cores}")
+    if needs.memory and needs.memory_limit and needs.memory > needs.memory_limit:
+        raise InvalidError(
+            f"Memory ({format_size(needs.memory)}) is above "
+            f"MemoryLimit ({format_size(needs.memory_limit)})"
+        )
+
+
+def _check_dependencies(parts: Sequence[Part]) -> None:
+    parents = {n: [each.part for each in part.after] for n, part in enumerate(parts) if part.after}
+    if any(not 0 <= parent < len(parts) for each in parents.values() for parent in each):
+        raise InvalidError("a dependency names a node that is not in the submission")
+    try:
+        TopologicalSorter(parents).prepare()
+    except CycleError as error:
+        path = " -> ".join(parts[n].name or str(n) for n in error.args[1])
+        raise InvalidError(f"the dependencies form a cycle: {path}") from None

@@ -1,0 +1,1 @@
+"""Job files to job specs."""

@@ -1,0 +1,1 @@
+"""The pilot: pulls jobs from central and runs them on one node."""

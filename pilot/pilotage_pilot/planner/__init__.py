@@ -1,0 +1,1 @@
+"""The pure core of the pilot: no socket, clock, file or global random."""

@@ -1,0 +1,1 @@
+"""The small processes that start, confine and reap payloads."""
