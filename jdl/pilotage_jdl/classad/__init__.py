@@ -1,0 +1,1 @@
+"""The ClassAd language: its syntax, its scopes and its operations."""

@@ -1,0 +1,1 @@
+"""One reader for each dialect. Each has `read(source, options) -> Workflow`."""
