@@ -31,6 +31,19 @@ def check_parts(parts: Sequence[Part]) -> None:
     for part in parts:
         _check_part(part)
     _check_dependencies(parts)
+    _check_node_outputs(parts)
+
+
+def unbuilt_features(spec: JobSpec) -> list[str]:
+    """Names what a job's own spec asks for that nothing can run yet. Central refuses those."""
+    wanted = {
+        "inputs from a catalogue or a URL": spec.data,
+        "a list file of the job's input data": spec.data_list,
+        "an earlier node's outputs as inputs": spec.node_outputs,
+        "outputs stored in a catalogue or at a URL": spec.stored,
+        "running close to the data": spec.near,
+    }
+    return [feature for feature, value in wanted.items() if value]
 
 
 def check_spec(spec: JobSpec) -> None:
@@ -43,15 +56,32 @@ def check_spec(spec: JobSpec) -> None:
         if not name or "=" in name:
             raise InvalidError(f"{name!r} cannot be the name of an environment variable")
     names: set[str] = set()
-    for file in spec.inputs:
-        check_relative_path(file.name)
-        if file.name in names:
-            raise InvalidError(f"two inputs would both be called {file.name!r}: rename one")
-        names.add(file.name)
+    for name in _input_names(spec):
+        check_relative_path(name)
+        if name in names:
+            raise InvalidError(f"two inputs would both be called {name!r}: rename one")
+        names.add(name)
+    for name in _data_paths(spec):
+        check_relative_path(name)
     if clash := names & {spec.stdout, spec.stderr}:
         raise InvalidError(f"{clash.pop()!r} names both an input and an output stream")
     if any("\0" in text for text in _texts(spec)):
         raise InvalidError("a command or an environment variable holds a NUL character")
+
+
+def _input_names(spec: JobSpec) -> Iterable[str]:
+    yield from (file.name for file in spec.inputs)
+    yield from (each.local_name for each in spec.data if not each.in_place and not each.listed)
+    if spec.data_list:
+        yield spec.data_list.name
+
+
+def _data_paths(spec: JobSpec) -> Iterable[str]:
+    yield from (each.local_name for each in spec.data if each.listed and not each.in_place)
+    for earlier in spec.node_outputs:
+        yield from (earlier.node, *earlier.files)
+    for output in spec.stored:
+        yield from (*output.files, *filter(None, [output.archive]))
 
 
 def _texts(spec: JobSpec) -> Iterable[str]:
@@ -79,6 +109,15 @@ def _check_needs(needs: Needs) -> None:
             f"Memory ({format_size(needs.memory)}) is above "
             f"MemoryLimit ({format_size(needs.memory_limit)})"
         )
+
+
+def _check_node_outputs(parts: Sequence[Part]) -> None:
+    for part in parts:
+        wanted = {each.node for each in part.spec.node_outputs}
+        if wanted and (missing := wanted - {parts[each.part].name for each in part.after}):
+            raise InvalidError(
+                f"{part.name} takes the outputs of {min(missing)}, so must follow it"
+            )
 
 
 def _check_dependencies(parts: Sequence[Part]) -> None:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct, structs
 
+from pilotage_common.data import DataInput
 from pilotage_common.resources import Needs
 from pilotage_common.spec import InputFile, JobSpec
 
@@ -34,7 +35,7 @@ class Values(Struct, frozen=True, tag=True):
 class Identity(Struct, frozen=True, tag=True):
     """An id, which is known only once the submission is queued."""
 
-    of: Literal["job", "submission"]
+    of: Literal["job", "submission", "number"]  # "17.3", "17", or the job's id as one integer
 
 
 Variable = Counter | Values | Identity
@@ -55,6 +56,7 @@ class Extra(Struct, frozen=True, omit_defaults=True):
     """What one index adds to its part's spec. Placeholders are not replaced in it."""
 
     inputs: tuple[InputFile, ...] = ()
+    data: tuple[DataInput, ...] = ()
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -85,11 +87,25 @@ class Part(Struct, frozen=True, omit_defaults=True):
                     return f"{start + step * index:0{width}d}"
                 case Values(values):
                     return values[index]
+                case Identity("number"):
+                    return str(submission * MAX_JOBS + first + index)
                 case Identity(of):
                     return f"{submission}.{first + index}" if of == "job" else str(submission)
 
         pattern = _placeholders(tuple(self.variables))
         return lambda text: pattern.sub(value, text)
+
+
+def used_variables(spec: JobSpec, variables: dict[str, Variable]) -> dict[str, Variable]:
+    """Leaves out those that the spec never names, which would only slow `Part.job` down."""
+    pattern, used = _placeholders(tuple(variables)), set()
+
+    def note(text: str) -> str:
+        used.update(pattern.findall(text))
+        return text
+
+    _with_strings(spec, note)
+    return {name: variable for name, variable in variables.items() if name in used}
 
 
 @lru_cache(maxsize=1024)

@@ -1,11 +1,14 @@
 """One job, in the form that every dialect is read into."""
 
+import re
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from pilotage_common.resources import Needs, Size
+from pilotage_common.data import DataInput, DataList, NodeOutputs, StoredOutput
+from pilotage_common.resources import Needs, Seconds, Size
 
 MAX_RETRIES = 100
 
@@ -42,7 +45,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     command: Command
     name: str = ""
     needs: Needs = Needs()
-    environment: dict[str, str] = {}  # values are literal
+    environment: dict[str, str] = {}  # values are literal, unless named in `expanded`
     stdin: str | None = None
     stdout: str = "stdout"
     stderr: str = "stderr"  # may name the same file as `stdout`
@@ -60,3 +63,26 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     pinning: Pinning | None = None  # None: the site's policy
     profile: bool = False
     container: str | None = None
+    # Variables of `environment` in whose values the worker expands ${NAME}; "$$" is a dollar.
+    expanded: tuple[str, ...] = ()
+    skip_unchanged: bool = False  # a glob in `outputs` need not return inputs that are unchanged
+    data: tuple[DataInput, ...] = ()
+    data_list: DataList | None = None
+    node_outputs: tuple[NodeOutputs, ...] = ()
+    stored: tuple[StoredOutput, ...] = ()
+    # Storage elements that hold all the listed data of every job of the part. A site close to one
+    # is preferred, until the job has waited `near_timeout` seconds (None: central's setting).
+    near: tuple[str, ...] = ()
+    near_timeout: Seconds | None = None
+
+    def environment_over(self, base: Mapping[str, str]) -> dict[str, str]:
+        """Returns `base` with the job's variables set in order. An unset name expands to ""."""
+        result = dict(base)
+
+        def value(match: re.Match[str]) -> str:
+            return result.get(match[1], "") if match[1] else "$"
+
+        for name, text in self.environment.items():
+            expands = name in self.expanded
+            result[name] = re.sub(r"\$(?:\{(\w+)\}|\$)", value, text) if expands else text
+        return result

@@ -121,7 +121,10 @@ def _check_nesting(source: Source, tree: Tree) -> None:
 def _syntax_error(source: Source, token: Token, previous: Token, stack: list[Any]) -> PlacedError:
     (kind, value), text = token, source.text
     marks = [each for each in stack if isinstance(each, Name)]
-    opening = next((each for each in reversed(marks) if each.name in ("{", "[", "(")), None)
+    brackets = [each for each in marks if each.name in ("{", "[", "(")]
+    if marks and marks[-1].name in ("}", "]", ")"):  # a pair that is not yet off the stack
+        del brackets[-1:]
+    opening = brackets[-1] if brackets else None
     found = value.name if isinstance(value, Name) else value.spelling or f'"{value.value}"'
     cause = "unexpected end" if kind == "$END" else f"unexpected {shortened(found)}"
     after_value = previous[0] in ("LITERAL", "NAME", ")", "}", "]")
