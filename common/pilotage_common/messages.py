@@ -22,7 +22,7 @@ MAX_AHEAD = 4096
 Attribute = str | int | float | bool | tuple[str, ...]
 
 
-class _Message(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="_"):
+class _Message(Struct, omit_defaults=True, tag=True, tag_field="_"):
     pass
 
 
@@ -167,7 +167,7 @@ class Drop(_Message):
 
 
 class Received(_Message):
-    """These results and returns are durable, or stale. The pilot may forget them."""
+    """These results are durable, or stale. The pilot may forget them."""
 
     tokens: list[int]
 

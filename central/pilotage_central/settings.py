@@ -1,0 +1,35 @@
+"""Central's settings, from `config.toml` in its home."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from pilotage_central.scheduler.core import Rules
+from pilotage_common.errors import InvalidError
+from pilotage_common.toml_files import Duration, read_toml
+from pilotage_common.units import DAY
+
+_RULES = Rules()
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    listen: str = "127.0.0.1:8470"
+    advertise: tuple[str, ...] = ()
+    store: str | None = None
+    retention: Duration = Duration(30 * DAY)
+    lease: Duration = Duration(_RULES.lease)
+    reconnect: Duration = Duration(_RULES.reconnect)
+    site_retries: Annotated[int, Meta(ge=0, le=1000)] = _RULES.site_retries
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(float(self.lease), float(self.reconnect), self.site_retries)
+
+
+def read_settings(path: Path) -> Settings:
+    settings = read_toml(path, Settings) if path.exists() else Settings()
+    for name in ("retention", "lease"):
+        if getattr(settings, name) < 1:
+            raise InvalidError(f"{path}: `{name}` must be at least a second")
+    return settings
