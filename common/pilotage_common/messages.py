@@ -166,6 +166,34 @@ class Drop(_Message):
     token: int
 
 
+class Suspend(_Message):
+    """Freeze the job and its TTL. Its cores become free, and its memory stays reserved."""
+
+    token: int
+
+
+class Resume(_Message):
+    """Let a suspended job run again, as soon as cores are free."""
+
+    token: int
+
+
+class Signal(_Message):
+    token: int
+    number: Annotated[int, Meta(ge=1, le=64)]
+
+
+class Reserve(_Message):
+    """A large job waits here, so promote no guest and fetch nothing ahead. Zeros end it."""
+
+    cores: int
+    memory: int
+
+
+class Drain(_Message):
+    """Take no more jobs, and leave when the last has ended."""
+
+
 class Received(_Message):
     """These results are durable, or stale. The pilot may forget them."""
 
@@ -179,4 +207,5 @@ class Peek(_Message):
     offset: int
 
 
-CentralMessage = Welcome | Refusal | Assign | Stop | Recall | Drop | Received | Peek
+Order = Stop | Recall | Drop | Suspend | Resume | Signal
+CentralMessage = Welcome | Refusal | Assign | Order | Reserve | Drain | Received | Peek
