@@ -19,6 +19,7 @@ COMM_EXEC = SWITCH_OUT = 1 << 13
 
 _SYSCALL = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
 _SOFTWARE, _DUMMY = 1, 9  # an event that counts nothing, and only carries records
+_TASK_CLOCK = 1
 _SAMPLE_TID, _SAMPLE_TIME = 1 << 1, 1 << 2
 _FORMAT_LOST = 1 << 4
 _FD_CLOEXEC = 1 << 3
@@ -134,14 +135,28 @@ class Recorder:
             self.rings.pop().close()
 
 
-def _open_event(cpu: int, flags: int, read_format: int = 0, watermark: int = 0) -> int:
+class TreeClock:
+    """The CPU time of every later descendant, also of those that nobody waits for."""
+
+    def __init__(self) -> None:
+        flags = _INHERIT | _EXCLUDE_KERNEL | _EXCLUDE_HV  # a clock runs in the kernel all the same
+        self._descriptor = _open_event(-1, flags, event=_TASK_CLOCK)
+
+    def seconds(self) -> float:
+        """Only the difference between two readings has a meaning."""
+        return int.from_bytes(os.read(self._descriptor, 8), "little") / 1e9 - time.process_time()
+
+
+def _open_event(
+    cpu: int, flags: int, read_format: int = 0, watermark: int = 0, event: int = _DUMMY
+) -> int:
     machine = os.uname().machine
     if machine not in _SYSCALL or ctypes.sizeof(ctypes.c_long) != 8:
         raise OSError(errno.ENOSYS, f"perf_event_open is not supported on {machine}")
     attributes = _ATTRIBUTES.pack(
         _SOFTWARE,
         _ATTRIBUTES.size,
-        _DUMMY,
+        event,
         _SAMPLE_TID | _SAMPLE_TIME,
         read_format,
         flags,
