@@ -12,17 +12,18 @@ from pilotage_central.service import Central
 from pilotage_central.store import layout, loading
 from pilotage_central.store.saving import input_digests
 from pilotage_common.api import Explanation, ResubmitRequest, SubmitRequest, Submitted, User
-from pilotage_common.checks import check_parts
+from pilotage_common.checks import check_parts, unbuilt_features
 from pilotage_common.errors import InvalidError, RefusedError
 from pilotage_common.ids import Target
-from pilotage_common.parts import Part
+from pilotage_common.parts import MAX_PARTS, Part
 from pilotage_common.states import State
 from pilotage_common.units import counted
 from pilotage_jdl.expressions import compile_expression
 
 log = logging.getLogger(__name__)
 
-_EXPLAINED_NEEDS = 20  # of a submission's distinct needs, how many are tried against the pilots
+# How many pairs of distinct needs and pilots are tried: for a warning, and for a dry run.
+_WARNING_FITS, _DRY_RUN_FITS = 2_000, MAX_PARTS
 _QUICK_TO_CHECK = 100  # parts, listed values and inputs
 
 _requests: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
@@ -36,7 +37,7 @@ async def submit(central: Central, user: User, request: SubmitRequest) -> Submit
         _check(parts)
     count = sum(part.count for part in parts)
     if request.dry_run:
-        return Submitted(None, count, (), _explain(central, user, parts))
+        return Submitted(None, count, (), _explain(central, user, parts, _DRY_RUN_FITS))
     key = layout.request(user.name, request.key)
     async with _requests.setdefault(key, asyncio.Lock()):
         if earlier := await central.engine.get(key):
@@ -104,14 +105,18 @@ def _check(parts: Sequence[Part]) -> None:
     for part in parts:
         if part.spec.sandbox:
             raise InvalidError("`sandbox` names files that only the client can see: send `inputs`")
+        with_data = next((index for index, extra in enumerate(part.extras) if extra.data), 0)
+        if features := unbuilt_features(part.job(with_data)):
+            raise InvalidError(f"Pilotage cannot yet run {'; '.join(features)}")
         for text in filter(None, (part.spec.needs.requirements, part.spec.needs.rank)):
             compile_expression(text)
 
 
-def _explain(central: Central, user: User, parts: Sequence[Part]) -> Explanation:
+def _explain(central: Central, user: User, parts: Sequence[Part], fits: int) -> Explanation:
     """Explains the first part that no pilot could take, or else the last that was tried."""
     pilots = central.scheduler.pilots.values()
-    for needs in list(dict.fromkeys(part.spec.needs for part in parts))[:_EXPLAINED_NEEDS]:
+    distinct = list(dict.fromkeys(part.spec.needs for part in parts))
+    for needs in distinct[: 1 + fits // max(1, len(pilots))]:
         explanation = explain_needs(None, needs, user.name, pilots, central.now())
         if not explanation.can_run:
             break
@@ -123,5 +128,5 @@ def _warnings(
 ) -> tuple[str, ...]:
     if record.counts[State.WAITING] < record.count:
         return ()
-    explanation = _explain(central, user, parts)
+    explanation = _explain(central, user, parts, _WARNING_FITS)
     return () if explanation.can_run else ("It will wait. " + " ".join(explanation.lines),)

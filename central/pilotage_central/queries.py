@@ -18,6 +18,9 @@ from pilotage_common.errors import InvalidError, NotFoundError
 from pilotage_common.ids import Target
 from pilotage_common.results import OutputFile
 from pilotage_common.states import FINAL_STATES, State
+from pilotage_common.units import KB
+
+_FULL_PEEK = 32 * KB  # a pilot that sends less has sent all that it had
 
 
 async def status(central: Central, user: User, target: Target, wait: float = 0) -> api.Status:
@@ -86,7 +89,7 @@ async def trace(central: Central, user: User, target: Target) -> list[api.Event]
 async def profile(central: Central, user: User, target: Target) -> api.JobProfile:
     submission, index, record = await _one_job(central, user, target)
     result = record.attempts[-1].result if record.attempts else None
-    info = views.job_info(submission.run_of(index), index, record, central.now())
+    [info] = await _infos(central, submission, index, 1)
     return api.JobProfile(info, result.census if result else None)
 
 
@@ -122,18 +125,21 @@ async def log(
     number = number or len(attempts)
     final = record.state in FINAL_STATES and number == len(attempts)
     attempt = attempts[number - 1] if number else None
+    spec = submission.run_of(index).spec(index)
+    # Streams that share a file are shown once, as stdout.
+    name = spec.stdout if not stderr else "" if spec.stderr == spec.stdout else spec.stderr
     if attempt and attempt.result:
-        spec = submission.run_of(index).spec(index)
-        name = spec.stderr if stderr else spec.stdout
         file = next((each for each in attempt.result.files if each.name == name), OutputFile(name))
         data, offset = _read_stream(central, submission.record.owner, file, offset)
-        return api.LogChunk(data, offset, number, offset >= file.size + file.dropped, final)
+        more = bool(data) and offset < file.size + file.dropped
+        return api.LogChunk(data, offset, number, not more, final, more)
     if attempt is None or attempt.started_at is None:
         # The assignment may yet be undone, so it is no attempt for the caller to stay with.
         return api.LogChunk(b"", offset, 0, final, final)
     link = central.links.get(attempt.pilot)
-    if link and (peeked := await link.peek(attempt.token, stderr, offset)):
-        return api.LogChunk(peeked.data, peeked.next_offset, number, False, False)
+    if name and link and (peeked := await link.peek(attempt.token, stderr, offset)):
+        more = len(peeked.data) >= _FULL_PEEK
+        return api.LogChunk(peeked.data, peeked.next_offset, number, False, False, more)
     return api.LogChunk(b"", offset, number, False, False)
 
 
@@ -145,11 +151,15 @@ def pilots(central: Central) -> list[api.PilotStatus]:
             host=str(pilot.attributes.get("host", "")),
             mode=pilot.record.info.mode,
             connected=pilot.connected,
-            capacity=pilot.record.info.capacity,
+            cores=capacity.cores,
+            memory_bytes=capacity.memory,
+            disk_bytes=capacity.disk,
+            gpus=capacity.gpus,
             jobs=len(pilot.jobs),
             time_left=pilot.time_left(central.now()),
         )
         for pilot in central.scheduler.pilots.values()
+        for capacity in [pilot.record.info.capacity]
     ]
 
 
@@ -201,8 +211,9 @@ async def _one_job(
 
 async def _infos(central: Central, submission: Submission, start: int, n: int) -> list[api.JobInfo]:
     records, now = await _records(central, submission, start, n), central.now()
+    kept_until = views.status(submission.record, central.settings.retention).kept_until
     return [
-        views.job_info(submission.run_of(index), index, record, now)
+        views.job_info(submission.run_of(index), index, record, now, kept_until)
         for index, record in enumerate(records, start)
     ]
 

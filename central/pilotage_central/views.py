@@ -46,7 +46,9 @@ def latest_result(record: JobRecord) -> Result | None:
     return next((result for result in results if result and result.files), None)
 
 
-def job_info(run: Run, index: int, record: JobRecord, now: float) -> JobInfo:
+def job_info(
+    run: Run, index: int, record: JobRecord, now: float, kept_until: float | None
+) -> JobInfo:
     submission, part = run.submission.record, run.part
     name = part.spec.name or part.name or submission.name
     if part.variables:
@@ -61,6 +63,7 @@ def job_info(run: Run, index: int, record: JobRecord, now: float) -> JobInfo:
         ending.message,
         ending.exit_code,
         len(record.attempts),
+        kept_until=kept_until,
     )
     if not record.attempts:
         return info

@@ -6,7 +6,6 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from pilotage_common.parts import Part
-from pilotage_common.resources import Resources
 from pilotage_common.results import Census, OutputFile
 from pilotage_common.spec import Digest
 from pilotage_common.states import FINAL_STATES, Fault, Reason, State
@@ -106,6 +105,7 @@ class JobInfo(Struct, frozen=True):
     peak_disk_bytes: int | None = None
     read_bytes: int | None = None
     written_bytes: int | None = None
+    kept_until: float | None = None  # set once its whole submission has ended
 
 
 class JobPage(Struct, frozen=True):
@@ -139,6 +139,7 @@ class LogChunk(Struct, frozen=True):
     attempt: int  # 0 before the first; pass it back to stay with this attempt
     complete: bool  # this attempt's stream has no more
     final: bool  # the job has ended and this is its last attempt
+    more: bool = False  # asking again at once will bring more
 
 
 class JobProfile(Struct, frozen=True):
@@ -156,7 +157,10 @@ class PilotStatus(Struct, frozen=True):
     host: str
     mode: str
     connected: bool
-    capacity: Resources
+    cores: int
+    memory_bytes: int
+    disk_bytes: int
+    gpus: int
     jobs: int
     time_left: float | None
 
