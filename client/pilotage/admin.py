@@ -1,0 +1,71 @@
+"""Users, groups and credentials. These calls need the admin role."""
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+import msgspec
+
+from pilotage.connection import Connection
+from pilotage_common.api import Group, Imported, Issued, Name, Role, User, UserInfo
+from pilotage_common.errors import InvalidError
+
+
+def checked_name(name: str) -> str:
+    try:
+        msgspec.convert(name, Name)
+    except (msgspec.ValidationError, UnicodeError):
+        raise InvalidError(
+            f"{name!r} cannot name a user or a group: use up to 64 letters, digits and _.@-, "
+            "starting with a letter or a digit"
+        ) from None
+    return name
+
+
+class Admin:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def users(self) -> list[UserInfo]:
+        return self._connection.call("GET", "/users", list[UserInfo])
+
+    def add_user(
+        self,
+        name: str,
+        *,
+        role: Role | None = None,
+        groups: Sequence[str] | None = None,
+        manages: Sequence[str] | None = None,
+    ) -> Issued:
+        """Returns a new profile. An existing user keeps their credentials and what is not given."""
+        old = next((each.user for each in self.users() if each.user.name == name), User(name))
+        groups = old.groups if groups is None else tuple(groups)
+        manages = old.manages if manages is None else tuple(manages)
+        self.import_users([User(name, role or old.role, groups, manages)])
+        return self.issue(name)
+
+    def import_users(self, users: Sequence[User]) -> Imported:
+        """Adds or updates them all, or none. It issues no credential and removes nobody."""
+        for user in users:
+            for name in (user.name, *user.groups, *user.manages):
+                checked_name(name)
+        return self._connection.call("PUT", "/users", Imported, list(users))
+
+    def issue(self, name: str) -> Issued:
+        return self._connection.call("POST", f"/users/{checked_name(name)}/credentials", Issued)
+
+    def revoke(self, name: str, credential: str | None = None) -> None:
+        """Revokes one of the user's credentials, or all."""
+        query = "" if credential is None else f"?credential={quote(credential, safe='')}"
+        self._delete(f"/users/{checked_name(name)}/credentials{query}")
+
+    def remove_user(self, name: str) -> None:
+        self._delete(f"/users/{checked_name(name)}")
+
+    def groups(self) -> list[Group]:
+        return self._connection.call("GET", "/groups", list[Group])
+
+    def remove_group(self, name: str) -> None:
+        self._delete(f"/groups/{checked_name(name)}")
+
+    def _delete(self, path: str) -> None:
+        self._connection.exchange("DELETE", path, b"".join)
