@@ -1,0 +1,1 @@
+"""The commands, grouped so that each loads only what it uses."""
