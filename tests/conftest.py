@@ -8,7 +8,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = []
+pytest_plugins = ["support.grid"]
 
 
 @pytest.hookimpl(wrapper=True)
