@@ -26,6 +26,13 @@ def cgroup_grants(root: Path = Path("/")) -> Iterator[Grant]:
                         yield str(folder / file), limits
 
 
+def unified_groups() -> list[Path]:
+    """Returns the folders of this process's cgroup v2 and of its ancestors."""
+    group = PurePosixPath(split_fields(read_text("/proc/self/cgroup"), "::").get("0", ""))
+    mounts = read_text("/proc/self/mountinfo").splitlines()
+    return list(map(Path, _group_and_ancestors(group, _UNIFIED, mounts)))
+
+
 def _group_and_ancestors(
     group: PurePosixPath, controller: str, mounts: list[str]
 ) -> list[PurePosixPath]:

@@ -54,6 +54,7 @@ class Planner:
         self.tenants: dict[int, Tenant] = {}  # those that have left the queue
         self.room = Room(capacity, cpus if abilities.owns_cpus else (), gpus, policy.pinning)
         self.draining = False
+        self.vacating: Cause | None = None  # why every job is being stopped
         self.reserved = False  # for a large job that waits at central
         self.next_look = 0.0
         self.memory_room: float = capacity.memory * FULL_AT
@@ -133,6 +134,7 @@ class Planner:
             self.give_back(token, "its pilot is leaving")
 
     def vacate(self, cause: Cause, grace: float) -> None:
+        self.vacating = self.vacating or cause
         self.drain()
         for tenant in self.tenants.values():
             self.stop(tenant, cause, grace)

@@ -1,4 +1,4 @@
-"""How many jobs to fetch ahead: enough to hide the trip to central, and only while jobs are short."""
+"""How many jobs to fetch ahead: enough to hide the trip to central, while jobs are short."""
 
 from pilotage_common.messages import MAX_AHEAD
 from pilotage_common.resources import Resources

@@ -39,7 +39,7 @@ class Folders:
         """Returns the streams, if they are small and all there is, and whether all else is tidy."""
         try:
             tidy = os.listdir(self._root) == [launch.folder]
-            if launch.staged or not tidy or set(os.listdir()) != {launch.stdout, launch.stderr}:
+            if launch.collected or not tidy or set(os.listdir()) != {launch.stdout, launch.stderr}:
                 return None, tidy
             found = {name: os.lstat(name) for name in (launch.stdout, launch.stderr)}
             if stat.S_IMODE(os.stat(".").st_mode) != _FOLDER_MODE or not all(

@@ -1,4 +1,4 @@
-"""What the pilot and a runner say over their socket: MessagePack, each message behind its length."""
+"""What the pilot and a runner say over their socket: MessagePack, each behind its length."""
 
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
@@ -38,7 +38,8 @@ class Launch(Struct, tag=True, array_like=True):
     stdout: str
     stderr: str
     cpus: tuple[int, ...]
-    staged: bool  # the pilot has made the folder, and will collect from it
+    staged: bool  # the pilot has made the folder
+    collected: bool  # the pilot will look in it for outputs
     grace: float
     idle_priority: bool = False
     cgroup: str = ""  # a path below the runner's `Setup.cgroup`
@@ -69,6 +70,7 @@ class Exit(Struct, tag=True, array_like=True):
     status: int = 0  # its exit code, or minus its signal
     error: str = ""  # why it could not start
     site_error: bool = False
+    interrupted: bool = False  # `Terminate` came before its last step had ended
     wall_seconds: float = 0
     cpu_seconds: float = 0
     reaped_seconds: float = 0  # the part of that which the runner's rusage shows

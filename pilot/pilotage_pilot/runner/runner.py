@@ -99,7 +99,8 @@ class Runner:
             self._begin_census(launch.census_cpus)
         for step in launch.steps:
             self._run_step(step, launch, stdout, stderr)
-            if outcome.status or outcome.error or self._kill_at != inf:
+            outcome.interrupted = self._kill_at != inf
+            if outcome.status or outcome.error or outcome.interrupted:
                 break
         outcome.wall_seconds = time.monotonic() - began
         self._clear_leftovers(launch.grace)

@@ -1,0 +1,238 @@
+"""Carries one attempt from stage-in to its result, and applies the planner's orders to it."""
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from pilotage_common.messages import Finished, Requeue
+from pilotage_common.results import Ending, OutputFile, Result
+from pilotage_common.states import Fault, Reason
+from pilotage_common.units import format_size
+from pilotage_pilot import endings
+from pilotage_pilot.endings import site_failure
+from pilotage_pilot.jobs import Job
+from pilotage_pilot.launching import Launcher
+from pilotage_pilot.link import Link, TransferError
+from pilotage_pilot.node import processes
+from pilotage_pilot.node.cgroups import JobGroup
+from pilotage_pilot.planner.core import Planner
+from pilotage_pilot.planner.tenants import Cause, Phase
+from pilotage_pilot.pool import RunnerError, RunnerHandle
+from pilotage_pilot.premises import Premises
+from pilotage_pilot.runner.clearing import remove_tree
+from pilotage_pilot.runner.protocol import Exit, Signal, Terminate
+from pilotage_pilot.staging.inputs import InputCache, side_by_side
+from pilotage_pilot.staging.outputs import gather
+
+_UNKILLABLE_SECONDS = 30
+_EVICTION_NEWS_SECONDS = 0.25
+_CACHE_SHARE = 0.05  # of the slot's disk
+_SHOWN_PROBLEMS = 5
+
+
+class Attempts:
+    def __init__(
+        self,
+        premises: Premises,
+        planner: Planner,
+        launcher: Launcher,
+        link: Link,
+        on_launch: Callable[[Job], None],
+        on_broken_node: Callable[[str], None],
+    ) -> None:
+        self._premises, self._planner, self._launcher, self._link = (
+            premises,
+            planner,
+            launcher,
+            link,
+        )
+        self._on_launch, self._on_broken_node = on_launch, on_broken_node
+        capacity = int(planner.capacity.disk * _CACHE_SHARE)
+        self._cache = InputCache(premises.folder / "cache", capacity)
+        # No job can reach this folder, so none can plant a link while files go in or out.
+        self._transit = premises.folder / "transit"
+        self._transit.mkdir(0o700)
+
+    async def run(self, job: Job) -> Finished:
+        tenant = job.tenant
+        try:
+            cause = await self._stage_in(job) if job.spec.inputs else None
+            if cause := tenant.cause or cause:
+                return Finished(tenant.token, Result(cause.ending), cause.requeue, True)
+            return await self._execute(job, await self._premises.pool.take(job.owner))
+        except (OSError, RunnerError) as error:
+            self._on_broken_node(str(error))
+            cause = site_failure(Reason.START, f"The node could not run the job: {error}.")
+            return Finished(tenant.token, Result(cause.ending))
+        finally:
+            if job.group:
+                job.group.remove()
+            if job.transit:
+                await asyncio.to_thread(remove_tree, str(job.transit))
+
+    def stop(self, job: Job, grace: float) -> None:
+        if job.runner:
+            job.runner.send(Terminate(grace))
+            if job.group:
+                with suppress(OSError):
+                    job.group.wake()
+                    if not grace:
+                        job.group.kill()
+            loop = asyncio.get_running_loop()
+            loop.call_later(grace + _UNKILLABLE_SECONDS, self._give_up_on, job)
+        elif job.transfer:
+            job.transfer.cancel()
+
+    def adjust(self, job: Job) -> None:
+        tenant, runner, premises = job.tenant, job.runner, self._premises
+        if not runner or tenant.cause:
+            return
+        if job.group:
+            with suppress(OSError):
+                job.group.adjust(tenant)
+        elif tenant.paused != job.stopped_by_signal:
+            job.stopped_by_signal = tenant.paused
+            runner.send(Signal(signal.SIGSTOP if tenant.paused else signal.SIGCONT))
+        processes.pin(runner.pid, tenant.cpus or premises.all_cpus)
+        if job.spawned_idle and not tenant.idle_priority:
+            processes.restore_priority(runner.pid)
+
+    async def _stage_in(self, job: Job) -> Cause | None:
+        spec, tenant = job.spec, job.tenant
+        tenant.peak_disk = size = sum(file.size for file in spec.inputs)
+        if size > max(tenant.resources.disk, self._planner.disk_room / 2):  # cached, and copied
+            request = format_size(tenant.resources.disk)
+            message = f"Its inputs take {format_size(size)}, against a request of {request}."
+            return Cause(Ending(Reason.DISK, Fault.JOB, message), Requeue.MORE_DISK)
+        job.transit = self._transit / str(tenant.token)
+        download, user = partial(self._link.download, tenant.token), self._premises.pool.setup.user
+        try:
+            await _interruptible(
+                job, self._cache.stage(spec, job.owner, job.transit, user, download)
+            )
+        except TransferError as error:
+            return Cause(
+                Ending(Reason.INPUT, Fault.PILOTAGE, f"An input is not to be had: {error}")
+            )
+        except OSError as error:
+            return site_failure(Reason.INPUT, f"Could not write an input: {error}.")
+        return None
+
+    async def _execute(self, job: Job, runner: RunnerHandle) -> Finished:
+        tenant, pool = job.tenant, self._premises.pool
+        exit = None
+        try:
+            exit = Exit(interrupted=True) if tenant.cause else await self._launch(job, runner)
+            job.runner = None
+            self._planner.exited(tenant, time.monotonic())
+            if exit is None or (exit.streams is None and exit.step):
+                job.transit = self._transit / str(tenant.token)
+                _move(runner.folder / job.folder_name, job.transit)
+        finally:
+            job.runner = None
+            if exit and exit.tidy:
+                pool.give_back(runner)
+            else:
+                pool.retire(runner)
+        if exit is None:
+            exit = Exit(interrupted=True, wall_seconds=time.monotonic() - tenant.since)
+            lost = site_failure(Reason.LOST, "The process that watched over the job was killed.")
+            tenant.cause = tenant.cause or lost
+        elif endings.looks_evicted(exit) and not tenant.cause:
+            await asyncio.sleep(_EVICTION_NEWS_SECONDS)
+            tenant.cause = self._planner.vacating
+        return await self._conclude(job, exit)
+
+    def _launch(self, job: Job, runner: RunnerHandle) -> Awaitable[Exit | None]:
+        tenant, premises = job.tenant, self._premises
+        if job.transit:
+            os.rename(job.transit, runner.folder / job.folder_name)
+        if cgroups := premises.cgroups:
+            path = cgroups.jobs / f"{job.folder_name}-{job.grant.attempt}"
+            job.group = JobGroup(path, tenant, premises.settings)
+        job.runner = runner
+        launch = self._launcher.launch(job)
+        job.spawned_idle = launch.idle_priority
+        exit = runner.run(launch)
+        self._planner.launched(tenant, time.monotonic())
+        if tenant.paused:
+            self.adjust(job)
+        self._on_launch(job)
+        return exit
+
+    async def _conclude(self, job: Job, exit: Exit) -> Finished:
+        ending, requeue = endings.cause_of(job, exit)
+        files: tuple[OutputFile, ...] = ()
+        if exit.streams is not None:
+            streams = zip((job.spec.stdout, job.spec.stderr), exit.streams, strict=False)
+            files = tuple([OutputFile(name, len(content), content) for name, content in streams])
+        elif job.transit and not job.dropped:
+            files, problem = await self._stage_out(job, job.transit)
+            if problem and ending.reason is None:
+                ending = structs.replace(problem, exit_code=ending.exit_code)
+        result = Result(ending, endings.usage_of(job, exit), files, endings.census_of(exit))
+        return Finished(job.tenant.token, result, requeue, before_command=exit.step == "prologue")
+
+    async def _stage_out(
+        self, job: Job, folder: Path
+    ) -> tuple[tuple[OutputFile, ...], Ending | None]:
+        tenant, cap = job.tenant, int(self._premises.settings.max_stream)
+        files, problems, disk = await asyncio.to_thread(gather, folder, job.spec, cap)
+        tenant.peak_disk = max(tenant.peak_disk, disk)
+        names = {file.digest: file.name for file in files if file.digest}
+        uploads = (self._link.upload(tenant.token, each, folder, names[each]) for each in names)
+        failure = None
+        try:
+            if names and not await _interruptible(job, side_by_side(uploads)):
+                failure = "the pilot ran out of time"
+        except TransferError as error:
+            failure = str(error)
+        if failure:
+            ending = Ending(Reason.OUTPUT, Fault.SITE, f"Could not send the outputs: {failure}.")
+            return tuple(file for file in files if not file.digest), ending
+        if problems:
+            more = f", and {len(problems) - _SHOWN_PROBLEMS:,} more" * (
+                len(problems) > _SHOWN_PROBLEMS
+            )
+            message = f"Could not return {', '.join(problems[:_SHOWN_PROBLEMS])}{more}."
+            return tuple(files), Ending(Reason.OUTPUT, Fault.JOB, message)
+        return tuple(files), None
+
+    def _give_up_on(self, job: Job) -> None:
+        if job.runner and job.tenant.phase is Phase.RUNNING:
+            self._on_broken_node(f"a process of job {job.id} survives SIGKILL")
+            job.runner.abandon()
+
+
+async def _interruptible(job: Job, transfer: Awaitable[object]) -> bool:
+    """Returns False if the transfer was cut short."""
+    job.transfer = task = asyncio.ensure_future(transfer)
+    try:
+        await asyncio.wait([task])
+    finally:
+        job.transfer = None
+        task.cancel()
+    if not task.cancelled():
+        task.result()
+    return not task.cancelled()
+
+
+def _move(folder: Path, target: Path) -> None:
+    """Takes a job's folder away from it, whatever it has done to the folder."""
+    if os.geteuid():
+        for each in (folder.parent, folder):
+            with suppress(OSError):
+                if not each.is_symlink():
+                    each.chmod(0o700)
+    with suppress(FileNotFoundError):
+        os.rename(folder, target)
+    if target.is_symlink() or not target.is_dir():
+        target.unlink(missing_ok=True)
+        target.mkdir()

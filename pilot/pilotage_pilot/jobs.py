@@ -1,0 +1,41 @@
+"""One attempt, as the pilot's shell holds it."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+
+from pilotage_common.messages import Grant
+from pilotage_common.spec import JobSpec
+from pilotage_pilot.node.cgroups import JobGroup
+from pilotage_pilot.planner.tenants import Tenant
+from pilotage_pilot.pool import RunnerHandle
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    id: str
+    owner: str
+    spec: JobSpec
+    grant: Grant
+    tenant: Tenant
+    dropped: bool = False  # central wants no report
+    transfer: asyncio.Task[object] | None = None  # a stage-in or stage-out that can be cut short
+    runner: RunnerHandle | None = None  # while its processes exist
+    group: JobGroup | None = None
+    transit: Path | None = None  # where its folder is while files go in or out
+    spawned_idle: bool = False  # with SCHED_IDLE, for want of a cgroup's cpu.idle
+    stopped_by_signal: bool = False
+    report_progress_at: float = 1  # seconds into its run
+    # The last exact reading of its memory, the quick reading taken with it, and when.
+    shared_memory: tuple[int, int, float] = (0, 0, 0)
+
+    @property
+    def folder_name(self) -> str:
+        return f"job-{self.id}"
+
+    @property
+    def folder(self) -> Path | None:
+        return self.runner.folder / self.folder_name if self.runner else None
+
+    def __str__(self) -> str:
+        return f"job={self.id} attempt={self.grant.attempt}"

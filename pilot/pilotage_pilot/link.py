@@ -1,0 +1,171 @@
+"""The pilot's connection to central. It only connects outward, and never stops trying."""
+
+import asyncio
+import hashlib
+import logging
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from itertools import cycle
+from pathlib import Path
+from typing import Protocol
+
+import aiohttp
+from msgspec import DecodeError
+from msgspec.msgpack import Decoder, encode
+
+from pilotage_common.api import PREFIX
+from pilotage_common.errors import RefusedError
+from pilotage_common.messages import MAX_FRAME, CentralMessage, Hello, PilotMessage
+from pilotage_common.profiles import Profile
+from pilotage_common.units import MB
+from pilotage_pilot.staging.folders import open_inside
+
+log = logging.getLogger(__name__)
+
+_PING_SECONDS = 30
+_MAX_PAUSE = 5.0
+_AWAY = (aiohttp.ClientError, TimeoutError, ConnectionError)
+
+_decode = Decoder(list[CentralMessage]).decode
+
+
+class TransferError(Exception):
+    """Central has answered, and trying again will not help."""
+
+
+class Speaker(Protocol):
+    def hello(self) -> Hello: ...
+
+    def hear(self, frame: list[CentralMessage]) -> None: ...
+
+    async def next_frame(self) -> list[PilotMessage]: ...
+
+
+def _pauses() -> Iterator[float]:
+    """With jitter, so that a restarted central is not met by every pilot at once."""
+    pause = 0.1
+    while True:
+        yield pause * random.uniform(0.5, 1)
+        pause = min(_MAX_PAUSE, pause * 1.5)
+
+
+class Link:
+    def __init__(self, profile: Profile) -> None:
+        self.connected = False
+        self.last_error = ""
+        self.ever_connected = False
+        self._urls = cycle(profile.urls)
+        self._url = profile.urls[0]
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=profile.tls_context(), limit=33),
+            headers={"Authorization": f"Bearer {profile.token}"},
+            timeout=aiohttp.ClientTimeout(sock_connect=20, sock_read=300),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def converse(self, speaker: Speaker) -> None:
+        """Returns once the speaker has nothing more to say. Raises RefusedError if turned away."""
+        pauses = _pauses()
+        while True:
+            self._url = next(self._urls)
+            try:
+                return await self._converse_once(speaker)
+            except aiohttp.ClientConnectorCertificateError as error:
+                if not self.ever_connected:
+                    cause = error.certificate_error
+                    raise RefusedError(
+                        f"{self._url} is not the profile's central: {cause}"
+                    ) from None
+                self._note_absence(error)
+            except aiohttp.WSServerHandshakeError as error:
+                if error.status in (401, 403):
+                    raise RefusedError("central does not accept this profile for a pilot") from None
+                self._note_absence(error)
+            except _AWAY as error:
+                self._note_absence(error)
+            if self.connected:
+                self.connected, pauses = False, _pauses()
+            await asyncio.sleep(next(pauses))
+
+    async def download(self, token: int, digest: str, path: Path) -> None:
+        async def once(url: str) -> None:
+            async with self._session.get(url) as response:
+                await _check(response)
+                actual = hashlib.sha256()
+                with path.open("wb") as file:
+                    async for chunk in response.content.iter_any():
+                        actual.update(chunk)
+                        file.write(chunk)
+            if actual.hexdigest() != digest:
+                raise TransferError("central's copy does not match its hash")
+
+        await self._persist(once, token, digest)
+
+    async def upload(self, token: int, digest: str, folder: Path, name: str) -> None:
+        async def chunks() -> AsyncIterator[bytes]:
+            with open_inside(folder, name) as file:
+                while chunk := file.read(MB):
+                    yield chunk
+
+        async def once(url: str) -> None:
+            async with self._session.put(url, data=chunks()) as response:
+                await _check(response)
+
+        await self._persist(once, token, digest)
+
+    async def _persist(
+        self, once: Callable[[str], Awaitable[None]], token: int, digest: str
+    ) -> None:
+        for pause in _pauses():
+            try:
+                await once(f"{self._url}{PREFIX}/pilot/attempts/{token}/files/{digest}")
+                return
+            except _AWAY:
+                await asyncio.sleep(pause)
+
+    async def _converse_once(self, speaker: Speaker) -> None:
+        async with self._session.ws_connect(
+            f"{self._url}{PREFIX}/pilot/link", heartbeat=_PING_SECONDS, max_msg_size=MAX_FRAME
+        ) as socket:
+            await socket.send_bytes(encode([speaker.hello()]))
+            self.connected = self.ever_connected = True
+            self.last_error = ""
+            log.info("connected to %s", self._url)
+            tasks = [asyncio.create_task(each(socket, speaker)) for each in (_listen, _speak)]
+            try:
+                ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for task in ended:
+                    task.result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+
+    def _note_absence(self, error: Exception) -> None:
+        if not self.last_error:
+            log.warning("central is away, and jobs run on: %s", error)
+        self.last_error = str(error) or "no answer"
+
+
+async def _listen(socket: aiohttp.ClientWebSocketResponse, speaker: Speaker) -> None:
+    async for received in socket:
+        if received.type is not aiohttp.WSMsgType.BINARY:
+            break
+        try:
+            frame = _decode(received.data)
+        except DecodeError as error:
+            raise RefusedError(f"this pilot cannot understand central: {error}") from None
+        speaker.hear(frame)
+    raise ConnectionError("the connection closed")
+
+
+async def _speak(socket: aiohttp.ClientWebSocketResponse, speaker: Speaker) -> None:
+    while frame := await speaker.next_frame():
+        await socket.send_bytes(encode(frame))
+
+
+async def _check(response: aiohttp.ClientResponse) -> None:
+    if 400 <= response.status < 500:
+        raise TransferError(f"central answered {response.status} {await response.text()}")
+    response.raise_for_status()
