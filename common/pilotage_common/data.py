@@ -1,7 +1,8 @@
 """Data that does not travel with the submission: where a job finds it, and where it leaves it.
 
 An address is a URL or a catalogue name. "lfn:/a/b" is absolute, "lfn:a/b" lies under the owner's
-home folder in the catalogue, and "file:///a/b" is a path that the workers can see.
+home folder in the catalogue, and "file:///a/b" is a path that the workers can see. Users write
+"lfn:/a//b" too, and mean the same.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

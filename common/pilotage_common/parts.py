@@ -92,13 +92,13 @@ class Part(Struct, frozen=True, omit_defaults=True):
                 case Identity(of):
                     return f"{submission}.{first + index}" if of == "job" else str(submission)
 
-        pattern = _placeholders(tuple(self.variables))
+        pattern = placeholder_pattern(tuple(self.variables))
         return lambda text: pattern.sub(value, text)
 
 
 def used_variables(spec: JobSpec, variables: dict[str, Variable]) -> dict[str, Variable]:
     """Leaves out those that the spec never names, which would only slow `Part.job` down."""
-    pattern, used = _placeholders(tuple(variables)), set()
+    pattern, used = placeholder_pattern(tuple(variables)), set()
 
     def note(text: str) -> str:
         used.update(pattern.findall(text))
@@ -109,7 +109,7 @@ def used_variables(spec: JobSpec, variables: dict[str, Variable]) -> dict[str, V
 
 
 @lru_cache(maxsize=1024)
-def _placeholders(names: tuple[str, ...]) -> re.Pattern[str]:
+def placeholder_pattern(names: tuple[str, ...]) -> re.Pattern[str]:
     longest_first = sorted(names, key=len, reverse=True)
     return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 

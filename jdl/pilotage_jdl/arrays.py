@@ -1,6 +1,7 @@
 """A job with placeholders to the parts of an array."""
 
 from collections.abc import Callable, Collection
+from typing import TypeVar
 
 from pilotage_common.errors import InvalidError
 from pilotage_common.parts import MAX_PARTS, Identity, Part, Variable
@@ -9,6 +10,8 @@ from pilotage_jdl.attributes import Attributes
 from pilotage_jdl.classad.tree import Literal, Tree, walk, with_strings
 
 Fill = Callable[[str], str]
+_Job = TypeVar("_Job", bound=Attributes)
+_NO_JOB = JobSpec(Command(""))
 
 # Their text reaches the spec as it is, so a placeholder in it can wait until the job starts.
 _PLAIN_TEXT = frozenset(
@@ -29,8 +32,12 @@ def one_part_each(
             "keep the placeholder to the command and the file names"
         )
     later: dict[str, Variable] = {k: v for k, v in variables.items() if isinstance(v, Identity)}
-    now = Part(JobSpec(Command("")), count, {k: v for k, v in variables.items() if k not in later})
-    return tuple(Part(build(n, now.filler(n)), variables=later) for n in range(count))
+    now = {name: each for name, each in variables.items() if name not in later}
+    return tuple(Part(build(n, filler(now, n)), variables=later) for n in range(count))
+
+
+def filler(variables: dict[str, Variable], index: int) -> Fill:
+    return Part(_NO_JOB, variables=variables).filler(index)
 
 
 def array(
@@ -54,7 +61,7 @@ def array(
         return one_part_each(lambda _, fill: read_spec(filled(job, fill)), count, variables)
 
 
-def filled(job: Attributes, fill: Fill) -> Attributes:
+def filled(job: _Job, fill: Fill) -> _Job:
     def change(tree: Tree) -> Tree:
         return with_strings(tree, lambda literal, text: Literal(literal.at, fill(text)))
 

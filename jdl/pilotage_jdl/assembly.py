@@ -30,7 +30,7 @@ def assemble(
         group=workflow.group,
         parts=parts,
         count=sum(part.count for part in parts) if known else None,
-        warnings=tuple(source.warnings),
+        warnings=tuple(source.warnings.values()),
         needs_catalogue=bool(waiting or workflow.unread),
         dry_run=workflow.dry_run,
     )

@@ -28,7 +28,10 @@ from pilotage_jdl.classad.tree import (
 )
 from pilotage_jdl.source import PlacedError, Source, nearest, shortened, suggestion
 
+MAX_SUGGESTIONS = 100  # each takes a search
+
 _T = TypeVar("_T")
+_UNSET = ('""', "{}", "false")
 
 
 class Setting(Struct, frozen=True):
@@ -48,24 +51,30 @@ class Setting(Struct, frozen=True):
 
 
 class Attributes:
+    ADD = "add {} = {}"
+
     def __init__(self, source: Source, record: Record) -> None:
         self.source, self.at = source, record.at
         self.settings: dict[str, Setting] = {}
         self.inherited: set[str] = set()
         self.asked: dict[str, str] = {}
         for entry in record.entries:
-            if earlier := self.settings.get(entry.name.lower()):
+            if earlier := self.settings.get(self.key(entry.name)):
                 place = source.place(earlier.at)
                 source.warn(entry.at, f"{entry.name} is also set at {place}: the last one counts")
-            self.settings[entry.name.lower()] = Setting(source, entry.at, entry.name, entry.value)
+            self.settings[self.key(entry.name)] = Setting(source, entry.at, entry.name, entry.value)
+
+    @staticmethod
+    def key(name: str) -> str:
+        return name.lower()
 
     def __contains__(self, name: str) -> bool:
-        return name.lower() in self.settings
+        return self.key(name) in self.settings
 
     def inherit(self, name: str, setting: Setting | None) -> None:
         if setting and name not in self:
-            self.settings[name.lower()] = setting
-            self.inherited.add(name.lower())
+            self.settings[self.key(name)] = setting
+            self.inherited.add(self.key(name))
 
     def changed(self, change: Callable[[Tree], Tree]) -> Self:
         """Returns a copy with other values. What is asked of it counts as asked of this one."""
@@ -84,7 +93,7 @@ class Attributes:
             for node in walk(waiting.pop()):
                 if not isinstance(node, Name | Select) or other_attribute(node):
                     continue
-                key = node.name.lower()
+                key = self.key(node.name)
                 if key not in scope and key in self and (setting := self.get(key)):
                     scope[key] = setting.value
                     waiting.append(setting.value)
@@ -93,8 +102,8 @@ class Attributes:
     def get(self, *names: str) -> Setting | None:
         """Returns the first that is set of an attribute's names."""
         for name in names:
-            self.asked[name.lower()] = name
-            if setting := self.settings.get(name.lower()):
+            self.asked[self.key(name)] = name
+            if setting := self.settings.get(self.key(name)):
                 return setting
         return None
 
@@ -103,10 +112,10 @@ class Attributes:
             return setting
         if misspelt := nearest(name, self.settings.keys() - self.asked.keys()):
             raise self.settings[misspelt].error("is not known", f"did you mean {name}?")
-        raise self.source.error(self.at, f"{name} is missing", f"add {name} = {example}")
+        raise self.source.error(self.at, f"{name} is missing", self.ADD.format(name, example))
 
     def error(self, name: str, cause: str, hint: str = "") -> PlacedError:
-        return self.settings[name.lower()].error(cause, hint)
+        return self.settings[self.key(name)].error(cause, hint)
 
     def parsed(self, parse: Callable[[str], _T], *names: str) -> _T | None:
         """Returns the attribute's one value. A list of one item counts as that item."""
@@ -114,7 +123,7 @@ class Attributes:
             return None
         texts = self.texts(*names)
         if len(texts) != 1:
-            raise setting.error(f"takes one value, not {len(texts)}", "leave out the braces")
+            raise setting.error(f"takes one value, not {len(texts)}", "give it exactly one")
         with setting.placing():
             return parse(texts[0])
 
@@ -171,7 +180,7 @@ class Attributes:
         if not shorthand:
             raise setting.error("takes records", "write each as [Name = value; ...]", item.at)
         record = Attributes(setting.source, Record(item.at, []))
-        record.settings[shorthand.lower()] = Setting(setting.source, item.at, setting.name, item)
+        record.settings[self.key(shorthand)] = Setting(setting.source, item.at, setting.name, item)
         return record
 
     def text_of(self, setting: Setting, item: Tree) -> str:
@@ -198,11 +207,8 @@ class Attributes:
         unset = [name for key, name in self.asked.items() if key not in self.settings]
         for key, setting in self.settings.items():
             if key not in self.asked and key not in self.inherited:
-                hint = suggestion(key, unset)
+                hint = len(setting.source.warnings) < MAX_SUGGESTIONS and suggestion(key, unset)
                 setting.warn("has no effect here" + (f": {hint}" if hint else ""))
-
-
-_UNSET = ('""', "{}", "false")
 
 
 def _tree_of(value: object, at: int, shown: str) -> Tree:

@@ -46,8 +46,10 @@ _DIRAC = _names(
     Parameters NumberOfProcessors MinNumberOfProcessors MaxNumberOfProcessors LogLevel InputData
     OutputData ExecutionEnvironment JobType WholeNode"""
 )
+_SUBMIT_LINE = r"(?im)^[ \t]*+(?:queue(?!\S)(?![ \t]*+=)|universe[ \t]*+=[^;\n]*+$)"
+_CLASSAD_LINE = r'(?im)^[ \t[]*+executable[ \t]*+=[ \t]*+"[^"\n]*+"[ \t]*+;'
 _SCAN = re.compile(
-    rf"(?P<string>{STRING})|(?P<comment>{COMMENT})|(?P<bracket>[][])"
+    rf"(?P<string>{STRING}?)|(?P<comment>{COMMENT})|(?P<bracket>[][])"
     r"|(?P<word>[A-Za-z_][\w.]*+)(?P<assigned>\s*+=(?![=?!]))?(?P<scheme>:)?|(?P<mark>[;{}])"
 )
 
@@ -71,7 +73,7 @@ def detect(source: Source) -> str:
     text = source.text
     if re.match(r"[^=<#]{0,100}<[?!\w]", text.lstrip()[:200]):
         return "jsdl" if re.search(r"<(?:[\w.-]++:)?JobDefinition\b", text) else "sums"
-    if re.search(r"(?im)^[ \t]*+(?:queue(?![^\s])(?![ \t]*=)|universe[ \t]*=[^;\n]*$)", text):
+    if re.search(_SUBMIT_LINE, text) and not re.search(_CLASSAD_LINE, text):
         return "htcondor"
     return _classad_dialect(*_survey(text))
 

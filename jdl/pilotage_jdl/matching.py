@@ -20,7 +20,7 @@ from pilotage_jdl.classad.tree import (
     walk,
     with_children,
 )
-from pilotage_jdl.expressions import compile_expression
+from pilotage_jdl.expressions import Expression, compile_expression
 from pilotage_jdl.glue import GLUE_ATTRIBUTES, PILOT_ATTRIBUTES
 from pilotage_jdl.source import Source, shortened, suggestion
 
@@ -52,7 +52,7 @@ def expression_text(
             translated = None if _is_chance(clause) else translate(clause)
             if not translated:
                 setting.warn(f"holds {shortened(printed(clause))}, which has no effect here")
-            elif printed(translated) != "true":
+            elif not _is_always_true(translated):
                 clauses.append(translated)
         if not clauses:
             return ""
@@ -62,8 +62,6 @@ def expression_text(
         hint = suggestion(name, _ANSWERED, "it is undefined unless a site sets it")
         setting.warn(f"reads other.{name}, which pilots do not answer: {hint}")
     if not expression.names and setting.name.lower() != "rank":
-        if expression.accepts({}):
-            return ""
         setting.warn("is never true, so the job will wait for ever")
     return text
 
@@ -82,6 +80,11 @@ def renamed(tree: Tree, meanings: Mapping[str, str]) -> Tree:
     if meaning := meanings.get(other_attribute(tree) or ""):
         return parse_expression(Source(meaning, "expression"))
     return with_children(tree, lambda child: renamed(child, meanings))
+
+
+def _is_always_true(clause: Tree) -> bool:
+    expression = Expression("", clause)
+    return not expression.names and expression.accepts({})
 
 
 def _is_chance(clause: Tree) -> bool:

@@ -21,10 +21,10 @@ class PlacedError(InvalidError):
 class Source:
     """Places are offsets into `text`. They become lines and columns only in a message."""
 
-    def __init__(self, text: str, name: str, warnings: dict[str, None] | None = None) -> None:
+    def __init__(self, text: str, name: str, warnings: dict[str, str] | None = None) -> None:
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         self.name = name
-        # An ordered set, shared by a file and the files that it names.
+        # Each message with its first place. A file shares them with the files that it names.
         self.warnings = {} if warnings is None else warnings
         if len(text) > MAX_FILE_SIZE:
             raise self.error(0, f"the file is over {format_size(MAX_FILE_SIZE)}", "split it up")
@@ -43,7 +43,8 @@ class Source:
         return PlacedError(f"{self.place(at)}: {cause}" + (f": {hint}" if hint else ""))
 
     def warn(self, at: int, message: str) -> None:
-        self.warnings[f"{self.place(at)}: {message}"] = None
+        if message not in self.warnings:
+            self.warnings[message] = f"{self.place(at)}: {message}"
 
     @contextmanager
     def placing(self, at: int, subject: str = "") -> Iterator[None]:
@@ -72,7 +73,7 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     from difflib import get_close_matches  # only files with a mistake pay for the import
 
     spellings = {choice.lower(): choice for choice in choices}
-    matches = get_close_matches(word.lower()[:100], spellings, n=1, cutoff=0.75)
+    matches = get_close_matches(word.lower()[:100], spellings, n=1, cutoff=0.8)
     return spellings[matches[0]] if matches else None
 
 

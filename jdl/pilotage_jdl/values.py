@@ -99,7 +99,7 @@ def address(text: str) -> str:
         return text
     if not name:
         raise InvalidError("a catalogue name is empty")
-    return CATALOGUE_SCHEME + re.sub("//+", "/", re.sub(r"^(?:\$HOME|~)/", "", name))
+    return CATALOGUE_SCHEME + re.sub(r"^(?:\$HOME|~)/+", "", name)
 
 
 def as_folder(place: str) -> str:

@@ -151,4 +151,4 @@ class _Builder:
             hint = f"<{inside.name}> at {self.source.place(inside.at)} is not closed"
         else:
             hint = "in text, write &amp; for & and &lt; for <"
-        return self.source.error(self.here(), f"this is not well-formed XML ({cause})", hint)
+        return self.source.error(self.here(), f"XML error, {cause}", hint)

@@ -12,7 +12,6 @@ from pilotage_jdl.classad.operators import (
     Value,
     fault,
     identical,
-    is_finite,
     truth,
     wrapped,
 )
@@ -22,7 +21,6 @@ MAX_STRING = 16_384  # of a computed string
 MAX_REGEXP_WORK = 500_000  # the compiled pattern's size times the subject's length
 
 Function = Callable[..., Value]
-_ANY = (str, tuple, dict, *NUMBERS)
 _SCALAR = (str, *NUMBERS)
 _STR, _INT, _LIST = (str,), (int,), (tuple,)
 
@@ -33,7 +31,7 @@ def _typed(function: Function, *kinds: tuple[type, ...]) -> Function:
     def apply(*values: Value) -> Value:
         for position, value in enumerate(values):
             if type(value) not in kinds[min(position, len(kinds) - 1)]:
-                return fault(*values)
+                return UNDEFINED if UNDEFINED in values else ERROR
         return function(*values)
 
     return apply
@@ -46,8 +44,9 @@ def as_text(value: Value) -> str:
 
 
 def _joined(separator: str, values: tuple[Value, ...]) -> Value:
-    if any(type(value) not in _SCALAR for value in values):
-        return fault(*values)
+    for value in values:
+        if type(value) not in _SCALAR:
+            return fault(value)
     texts = [as_text(value) for value in values]
     size = sum(map(len, texts)) + len(separator) * len(texts)
     return separator.join(texts) if size <= MAX_STRING else ERROR
@@ -59,7 +58,8 @@ def _join(first: Value, *rest: Value) -> Value:
         values = values[0]
     if type(separator) is not str:
         return fault(separator)
-    return _joined(separator, tuple(value for value in values if value is not UNDEFINED))
+    defined = tuple(value for value in values if value is not UNDEFINED)
+    return _joined(separator, defined or values)
 
 
 def _member(first: Value, second: Value) -> Value:
@@ -69,6 +69,12 @@ def _member(first: Value, second: Value) -> Value:
         return fault(item, items)
     equal = BINARY["=="]
     return any(equal(item, each) is True for each in items)
+
+
+def _identical_member(item: Value, items: Value) -> Value:
+    if type(items) is not tuple:
+        return fault(items)
+    return any(identical(item, each) is True for each in items)
 
 
 def _substring(text: str, offset: int, length: int | None = None) -> str:
@@ -90,26 +96,35 @@ def _real(value: Value) -> Value:
 
 def _whole(rounding: Callable[[float], int]) -> Function:
     def apply(value: Value) -> Value:
-        number = value if type(value) is int else _real(value)
-        return wrapped(rounding(number)) if is_finite(number) else ERROR
+        if type(value) not in _SCALAR:
+            return ERROR
+        if (number := value if type(value) is int else _real(value)) is ERROR:
+            return ERROR
+        return rounding(number) if abs(number) < 2**63 else -(2**63)  # as C has it
 
-    return _typed(apply, _SCALAR)
+    return apply
 
 
 def _power(base: Value, exponent: Value) -> Value:
+    if type(base) not in NUMBERS or type(exponent) not in NUMBERS:
+        return ERROR
     if type(base) is int and type(exponent) is int and exponent >= 0:
         return wrapped(pow(base, exponent, 2**64))
     try:
         return math.pow(base, exponent)
-    except (ValueError, OverflowError):
-        return ERROR
+    except OverflowError:
+        return -math.inf if base < 0 and exponent % 2 == 1 else math.inf
+    except ValueError:
+        return math.nan if base else math.inf
 
 
 def _over_numbers(reduce: Callable[[list[Value]], Value], if_empty: Value) -> Function:
     def apply(items: tuple[Value, ...]) -> Value:
         numbers = [item for item in items if item is not UNDEFINED]
-        if any(type(number) not in (int, float) for number in numbers):
+        if any(type(number) not in NUMBERS for number in numbers):
             return ERROR
+        if numbers[1:]:
+            numbers = list(map(float if float in map(type, numbers) else int, numbers))
         return wrapped(reduce(numbers)) if numbers else if_empty
 
     return _typed(apply, _LIST)
@@ -178,15 +193,15 @@ FUNCTIONS: dict[str, tuple[int, int, Function]] = {
     "islist": _is(tuple),
     "isclassad": _is(dict),
     "ifthenelse": (3, 3, choose),
-    "int": (1, 1, _whole(math.trunc)),
+    "int": (1, 1, _typed(_whole(math.trunc), _SCALAR)),
     "floor": (1, 1, _whole(math.floor)),
     "ceiling": (1, 1, _whole(math.ceil)),
     "round": (1, 1, _whole(round)),
     "real": (1, 1, _typed(_real, _SCALAR)),
     "string": (1, 1, _typed(as_text, _SCALAR)),
-    "pow": (2, 2, _typed(_power, NUMBERS)),
+    "pow": (2, 2, _power),
     "size": (1, 1, _typed(len, (str, tuple, dict))),
-    "sum": (1, 1, _over_numbers(sum, 0)),
+    "sum": (1, 1, _over_numbers(lambda numbers: sum(numbers[1:], numbers[0]), 0)),
     "avg": (1, 1, _over_numbers(lambda numbers: sum(numbers) / len(numbers), 0)),
     "min": (1, 1, _over_numbers(min, UNDEFINED)),
     "max": (1, 1, _over_numbers(max, UNDEFINED)),
@@ -194,7 +209,7 @@ FUNCTIONS: dict[str, tuple[int, int, Function]] = {
     "identicalmember": (
         2,
         2,
-        _typed(lambda x, items: any(identical(x, y) is True for y in items), _ANY, _LIST),
+        _identical_member,
     ),
     "strcat": (0, _MANY, lambda *values: _joined("", values)),
     "join": (1, _MANY, _join),

@@ -53,10 +53,11 @@ def _arithmetic(compute: Binary, kinds: tuple[type, ...] = NUMBERS) -> Binary:
 
 
 def _divide(left: Value, right: Value) -> Value:
+    if float in (type(left), type(right)):
+        quotient = left / right if right else left * math.copysign(math.inf, right)
+        return ERROR if quotient == math.inf else quotient  # as HTCondor has it
     if not right:
         return ERROR
-    if float in (type(left), type(right)):
-        return left / right
     return abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)
 
 
@@ -95,7 +96,7 @@ def is_finite(value: Value) -> bool:
 UNARY: dict[str, Callable[[Value], Value]] = {
     "!": _negation,
     "-": lambda value: wrapped(-value) if type(value) in (int, float) else fault(value),
-    "+": lambda value: value if type(value) in NUMBERS else fault(value),
+    "+": lambda value: value if type(value) in (int, float) else fault(value),
     "~": lambda value: ~value if type(value) is int else fault(value),
 }
 BINARY: dict[str, Binary] = {

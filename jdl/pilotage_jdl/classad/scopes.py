@@ -39,8 +39,8 @@ class _Resolver:
             raise InvalidError(f"it refers to itself, or is nested over {MAX_NESTING} deep")
         if self.terms > MAX_TERMS:
             raise InvalidError(f"it has over {MAX_TERMS:,} terms: simplify it")
-        if other_attribute(tree):
-            return tree
+        if isinstance(tree, Select) and other_attribute(tree):
+            return Select(tree.at, Name(tree.at, "other"), tree.name)
         match tree:
             case Name(name=name):
                 for level in reversed(range(len(scopes))):

@@ -11,6 +11,14 @@ from pilotage_jdl.attributes import Attributes
 from pilotage_jdl.classad.scopes import Scope
 from pilotage_jdl.classad.tree import List
 
+# Open MPI would bind its ranks to CPUs of its own choice, and counts only physical cores.
+MPI_ENVIRONMENT = {
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+
 
 def read_basics(job: Attributes, sandbox: Iterable[str]) -> JobSpec:
     """Reads the command, the streams and the sandboxes."""
@@ -26,8 +34,8 @@ def read_basics(job: Attributes, sandbox: Iterable[str]) -> JobSpec:
         command,
         name=job.text("JobName"),
         stdin=_as_shipped(stdin, local) or None,
-        stdout=_stream(job, "StdOutput") or "stdout",
-        stderr=_stream(job, "StdError") or "stderr",
+        stdout=read_stream(job, "StdOutput") or "stdout",
+        stderr=read_stream(job, "StdError") or "stderr",
         sandbox=local,
         data=tuple(
             structs.replace(each, executable=each.local_name == command.executable)
@@ -66,7 +74,7 @@ def _as_shipped(path: str, sandbox: tuple[str, ...]) -> str:
     return values.base_name(path) if path in sandbox else path
 
 
-def _stream(job: Attributes, name: str) -> str | None:
+def read_stream(job: Attributes, name: str) -> str | None:
     if job.text(name).strip() in ("", "/dev/null"):
         job.no_effect("the output streams are always kept", name)
         return None

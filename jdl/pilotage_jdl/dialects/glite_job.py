@@ -13,7 +13,7 @@ from pilotage_jdl import values
 from pilotage_jdl.arrays import array
 from pilotage_jdl.attributes import Attributes
 from pilotage_jdl.classad.tree import List, Name
-from pilotage_jdl.dialects.basics import read_basics, read_command, read_where
+from pilotage_jdl.dialects.basics import MPI_ENVIRONMENT, read_basics, read_command, read_where
 
 _NO_EFFECT = {
     "credentials are not renewed from a MyProxy server": "MyProxyServer",
@@ -66,10 +66,12 @@ def _read_spec(job: Attributes) -> JobSpec:
     base = job.text("InputSandboxBaseURI").strip()
     spec = read_basics(job, job.each(lambda text: _sandbox_entry(text, base), "InputSandbox"))
     variables = job.each(_exported, "Environment")
+    needs = _read_needs(job)
+    for_mpi = MPI_ENVIRONMENT if needs.cores > 1 or needs.whole_node else {}
     spec = structs.replace(
         spec,
-        needs=_read_needs(job),
-        environment={name: text for name, text, _ in variables},
+        needs=needs,
+        environment=for_mpi | {name: text for name, text, _ in variables},
         expanded=tuple(name for name, _, expands in variables if expands),
         prologue=read_command(job, "Prologue", "PrologueArguments", spec.sandbox),
         epilogue=read_command(job, "Epilogue", "EpilogueArguments", spec.sandbox),
