@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 
+from pilotage_common.data import DataInput
 from pilotage_common.errors import InvalidError
 from pilotage_common.parts import MAX_JOBS, MAX_PARTS, Part, Values
 from pilotage_common.resources import Needs
@@ -76,8 +77,12 @@ def _input_names(spec: JobSpec) -> Iterable[str]:
         yield spec.data_list.name
 
 
+def _listed_names(data: Iterable[DataInput]) -> Iterable[str]:
+    return (each.local_name for each in data if each.listed and not each.in_place)
+
+
 def _data_paths(spec: JobSpec) -> Iterable[str]:
-    yield from (each.local_name for each in spec.data if each.listed and not each.in_place)
+    yield from _listed_names(spec.data)
     for earlier in spec.node_outputs:
         yield from (earlier.node, *earlier.files)
     for output in spec.stored:
@@ -96,9 +101,26 @@ def _check_part(part: Part) -> None:
     if (lengths | {len(part.extras) or part.count}) != {part.count} or "" in part.variables:
         raise InvalidError(f"each named variable needs one value for each of {part.count} jobs")
     _check_needs(part.spec.needs)
-    # Counters give only digits, so one index speaks for all unless values are listed.
-    for index in range(part.count if lengths or part.extras else 1):
+    for index in range(part.count if _names_differ(part) else 1):
         check_spec(part.job(index))
+    for extra in part.extras:
+        for name in _listed_names(extra.data):
+            check_relative_path(name)
+
+
+def _names_differ(part: Part) -> bool:
+    """Whether one job cannot speak for all. Counters give only digits, so they never matter."""
+    spec = part.spec
+    if any(extra.inputs or not all(each.listed for each in extra.data) for extra in part.extras):
+        return True
+    streams = (spec.stdout, spec.stderr, *spec.outputs)
+    names = [spec.command.executable, *streams, *spec.environment, *_input_names(spec)]
+    names += [*_data_paths(spec), *(each.source for each in spec.data)]
+    return any(
+        any(placeholder in name for name in names) or "\0" in "".join(variable.values)
+        for placeholder, variable in part.variables.items()
+        if isinstance(variable, Values)
+    )
 
 
 def _check_needs(needs: Needs) -> None:

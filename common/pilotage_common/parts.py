@@ -116,8 +116,6 @@ def placeholder_pattern(names: tuple[str, ...]) -> re.Pattern[str]:
 
 def _with_strings(value: _T, fill: Callable[[str], str]) -> _T:
     item: Any = value
-    if not item:
-        return value
     if type(item) is str:
         item = fill(item)
     elif type(item) is tuple:
@@ -125,7 +123,8 @@ def _with_strings(value: _T, fill: Callable[[str], str]) -> _T:
     elif type(item) is dict:
         item = {fill(key): fill(text) for key, text in item.items()}
     elif isinstance(item, Struct) and not isinstance(item, Needs) and not _is_stored(item):
-        item = type(item)(*[_with_strings(each, fill) for each in structs.astuple(item)])
+        # Most fields are empty, and this runs once for every job, so they are not visited.
+        item = type(item)(*[each and _with_strings(each, fill) for each in structs.astuple(item)])
     filled: _T = item
     return filled
 

@@ -3,7 +3,7 @@ import pytest
 from pilotage_common.checks import check_parts, check_relative_path, unbuilt_features
 from pilotage_common.data import DataInput, NodeOutputs, StoredOutput
 from pilotage_common.errors import InvalidError
-from pilotage_common.parts import MAX_JOBS, Dependency, Part, Values
+from pilotage_common.parts import MAX_JOBS, Dependency, Extra, Part, Values
 from pilotage_common.resources import Needs
 from pilotage_common.spec import Command, InputFile, JobSpec
 
@@ -25,6 +25,12 @@ def test_a_path_cannot_leave_its_folder(name):
         ([Part(spec(), MAX_JOBS)] * 2, "holds 1 to"),
         ([Part(spec(), 2, {"X": Values(("a",))})], "one value for each"),
         ([Part(spec(stdout="X"), 2, {"X": Values(("a", "../b"))})], "inside the job's folder"),
+        ([Part(spec(stdin="X"), 2, {"X": Values(("a", "\0"))})], "NUL"),
+        ([Part(spec(), 2, extras=(Extra(), Extra((InputFile("/a"),))))], "inside the job's"),
+        (
+            [Part(spec(), 2, extras=(Extra(), Extra(data=(DataInput("x", "/", listed=True),))))],
+            "inside",
+        ),
         ([Part(spec(needs=Needs(cores=2, max_cores=1)))], "runs backwards"),
         ([Part(spec(needs=Needs(memory=2, memory_limit=1)))], "above MemoryLimit"),
         ([Part(spec(environment={"A=": ""}))], "environment variable"),
