@@ -57,6 +57,8 @@ _SCAN = re.compile(
 def read_workflow(
     source: Source, options: Options, dialect: str | None = None
 ) -> tuple[str, Workflow]:
+    if not source.text.strip():
+        raise source.error(0, "the file is empty", 'the least is Executable = "/bin/hostname";')
     dialect = dialect.lower() if dialect else detect(source)
     if dialect not in DIALECTS:
         raise InvalidError(f"there is no dialect {dialect!r}: choose from {', '.join(DIALECTS)}")

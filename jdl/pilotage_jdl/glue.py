@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pilotage_common.resources import MAX_SECONDS
+
 PILOT_ATTRIBUTES = frozenset(
     """site host cores freecores memory disk gpus timeleft ttl architecture os platforms tags
     packages cpumodel cpufeatures gpumodel gpumemory cvmfs""".split()  # noqa: SIM905
@@ -14,7 +16,7 @@ def _same(value: Any) -> Any:
 
 
 def _minutes(seconds: float) -> int:
-    return int(min(seconds, 1e12) // 60)
+    return int(seconds // 60) if 0 <= seconds < MAX_SECONDS else MAX_SECONDS // 60
 
 
 # A pilot stands for a whole computing element, whose queue is always open and empty.
@@ -43,7 +45,8 @@ _DERIVED: dict[str, tuple[str, Callable[[Any], object]]] = {
     "gluecepolicymaxcputime": ("timeleft", _minutes),
     "gluecepolicymaxwallclocktime": ("timeleft", _minutes),
     "gluehostarchitectureplatformtype": ("architecture", _same),
-    "gluehostoperatingsystemname": ("os", _same),
+    "gluehostoperatingsystemname": ("os", lambda text: str(text).partition(" ")[0]),
+    "gluehostoperatingsystemrelease": ("os", lambda text: str(text).partition(" ")[2]),
     "gluehostprocessormodel": ("cpumodel", _same),
 }
 _SOFTWARE = "gluehostapplicationsoftwareruntimeenvironment"
@@ -56,7 +59,7 @@ def answer(attributes: Mapping[str, Any]) -> dict[str, object]:
     glue = dict(_CONSTANT)
     for name, (ours, convert) in _DERIVED.items():
         value = attributes.get(ours)
-        if value is not None and (convert is _same or isinstance(value, int | float)):
+        if value is not None and (convert is not _minutes or isinstance(value, int | float)):
             glue[name] = convert(value)
     lists = [attributes.get(name, ()) for name in ("tags", "packages")]
     glue[_SOFTWARE] = tuple(item for each in lists if isinstance(each, tuple) for item in each)

@@ -94,6 +94,7 @@ def test_glue_is_answered_in_its_own_units():
         && Member("gpu", other.GlueHostApplicationSoftwareRunTimeEnvironment)
         && other.GlueHostMainMemoryRAMSize == 4000 && other.GlueCEUniqueID == other.site"""
     assert compile_expression(text).accepts(glue.answer(PILOT))
+    assert glue.answer({"os": "debian 12"})["gluehostoperatingsystemrelease"] == "12"
     assert glue.answer(PILOT | {"glueceuniqueid": "ce:8443"})["glueceuniqueid"] == "ce:8443"
 
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from pilotage_common.resources import Needs
 from pilotage_common.spec import Command, JobSpec, Pinning
 from pilotage_common.units import GB, MB
 from pilotage_jdl.reading import read_job_file
+from support.needs import CHECKOUT
 
 RUN = 'Executable = "run";\n'
 
@@ -165,6 +167,12 @@ def test_remote_data_is_read_and_named_as_unbuilt(job):
     assert spec.data == (DataInput("https://h/a", listed=True),)
     assert spec.stored == (StoredOutput(("*.root",), "lfn:/out/"),)
     assert len(unbuilt_features(spec)) == 2
+
+
+def test_the_references_examples(read):
+    examples = re.findall(r"(?s)```\n(.*?)```", (CHECKOUT / "docs/jdl.md").read_text())
+    found = [read(text, *["x"] * ("_ARG1_" in text)) for text in examples if "Executable" in text]
+    assert [(each.count, each.warnings) for each in found] == [(100, ()), (3, ()), (102, ())]
 
 
 def test_a_plain_file_loads_no_more_than_it_needs():
