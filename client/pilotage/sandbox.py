@@ -8,7 +8,7 @@ import hashlib
 import os
 import posixpath
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,6 +99,7 @@ class Sandbox:
                 found[name] = structs.replace(
                     self._file(path, name, os.stat(path)), executable=True
                 )
+        _check_folders([*taken, *found] if found else [])
         return tuple(found.values())
 
     def _entry(self, entry: str) -> dict[str, InputFile]:
@@ -174,6 +175,12 @@ def _add(found: dict[str, InputFile], file: InputFile, source: str) -> None:
     """The same content under the same name is no clash: a glob and a name may overlap."""
     if found.setdefault(file.name, file).digest != file.digest:
         raise _clash(file.name, source)
+
+
+def _check_folders(names: Collection[str]) -> None:
+    tops = {top for name in names for top, slash, _ in [name.partition("/")] if slash}
+    if both := tops.intersection(names):
+        raise InvalidError(f"the input {min(both)!r} would be both a file and a folder: rename one")
 
 
 def _clash(name: str, source: str) -> InvalidError:

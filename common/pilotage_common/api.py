@@ -9,11 +9,13 @@ from pilotage_common.parts import Part
 from pilotage_common.results import Census, OutputFile
 from pilotage_common.spec import Digest
 from pilotage_common.states import FINAL_STATES, Fault, Reason, State
-from pilotage_common.units import GB, MB
+from pilotage_common.units import GB, KB, MB
 
 PREFIX = "/api/v1"
 MAX_BODY = 256 * MB
 MAX_SANDBOX_FILE = 16 * GB
+MAX_BUNDLED_FILE = 64 * KB
+MAX_BUNDLE_FILES = 500
 MAX_WAIT_SECONDS = 60
 PAGE_SIZE = 2000
 LOG_CHUNK = MB
@@ -149,6 +151,14 @@ class JobProfile(Struct, frozen=True):
 
 class Digests(Struct, frozen=True):
     digests: list[Digest]
+
+
+class Bundle(Struct, frozen=True):
+    """The contents of small files, sent together so that they share a request."""
+
+    contents: Annotated[
+        list[Annotated[bytes, Meta(max_length=MAX_BUNDLED_FILE)]], Meta(max_length=MAX_BUNDLE_FILES)
+    ]
 
 
 class PilotStatus(Struct, frozen=True):

@@ -1,6 +1,8 @@
 """The routes that users call."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -110,6 +112,19 @@ async def upload(call: Call) -> None:
     await call.central.files.put(call.user.name, digest, call.request.content.iter_any())
 
 
+async def upload_bundle(call: Call) -> None:
+    async def whole(content: bytes) -> AsyncIterator[bytes]:
+        yield content
+
+    # Side by side, so that the disk can sync many at once.
+    await asyncio.gather(
+        *(
+            call.central.files.put(call.user.name, sha256(content).hexdigest(), whole(content))
+            for content in (await call.body(api.Bundle)).contents
+        )
+    )
+
+
 ROUTES = [
     Route("POST", "/submissions", PEOPLE, submit),
     Route("GET", "/submissions", PEOPLE, submissions),
@@ -126,5 +141,6 @@ ROUTES = [
     Route("GET", "/submissions/{id}/profile", PEOPLE, profile),
     Route("GET", "/pilots", PEOPLE, pilots),
     Route("POST", "/files/missing", PEOPLE, missing_files),
+    Route("POST", "/files", PEOPLE, upload_bundle),
     Route("PUT", "/files/{digest}", PEOPLE, upload),
 ]
