@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 
 from pilotage_central import views
@@ -72,13 +73,16 @@ async def files(central: Central, user: User, target: Target, start: int) -> api
     return api.FilesPage([api.JobFiles(n, each.files) for n, each in results if each], following)
 
 
-async def file_path(central: Central, user: User, target: Target, digest: str) -> Path:
+async def file_paths(
+    central: Central, user: User, target: Target, digests: Sequence[str]
+) -> list[Path]:
     await central.journal.settled()
     record = await loading.load_head(central.engine, target.submission)
-    used = await central.engine.get(layout.use(target.submission, digest)) is not None
-    if not (record and used and may_control(user, record)):
+    keys = (layout.use(target.submission, digest) for digest in digests)
+    uses = await asyncio.gather(*map(central.engine.get, keys))
+    if not (record and may_control(user, record)) or None in uses:
         raise NotFoundError(f"{target} has no such file")
-    return central.files.path(record.owner, digest)
+    return [central.files.path(record.owner, digest) for digest in digests]
 
 
 async def trace(central: Central, user: User, target: Target) -> list[api.Event]:

@@ -6,15 +6,22 @@ folder is entered, and an existing file is replaced rather than written through.
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from msgspec import Struct
 
 from pilotage.connection import Connection
-from pilotage_common.api import FilesPage, JobFiles
+from pilotage_common.api import (
+    MAX_BUNDLE_FILES,
+    MAX_BUNDLED_FILE,
+    Bundle,
+    Digests,
+    FilesPage,
+    JobFiles,
+)
 from pilotage_common.errors import RefusedError
 from pilotage_common.ids import Target
 from pilotage_common.results import OutputFile
@@ -28,15 +35,23 @@ class Fetched(Struct):
     size_bytes: int = 0
 
 
+class _Stored(NamedTuple):
+    """A file whose content did not come with the listing."""
+
+    path: str
+    digest: str
+    file: OutputFile
+
+
 def fetch(connection: Connection, target: Target, folder: str) -> Fetched:
-    fetched = Fetched(str(target), folder)
+    fetched, route = Fetched(str(target), folder), f"/submissions/{target}/files"
     start: int | None = 0
     try:
         while start is not None:
-            page = connection.call("GET", f"/submissions/{target}/files?start={start}", FilesPage)
+            page = connection.call("GET", f"{route}?start={start}", FilesPage)
             os.makedirs(folder, exist_ok=True)
-            for job in page.jobs:
-                _fetch_job(connection, target, job, fetched)
+            stored = [each for job in page.jobs for each in _lay_out(target, job, fetched)]
+            _download(connection, route, stored)
             start = page.next
     except OSError as error:
         place = error.filename2 or error.filename or folder
@@ -44,7 +59,8 @@ def fetch(connection: Connection, target: Target, folder: str) -> Fetched:
     return fetched
 
 
-def _fetch_job(connection: Connection, target: Target, job: JobFiles, fetched: Fetched) -> None:
+def _lay_out(target: Target, job: JobFiles, fetched: Fetched) -> Iterator[_Stored]:
+    """Makes the job's folders and its listed files, and yields those left to download."""
     entered: set[str] = set()
     for file in job.files:
         *folders, name = _steps(file.name, f"{target.submission}.{job.index}")
@@ -55,16 +71,28 @@ def _fetch_job(connection: Connection, target: Target, job: JobFiles, fetched: F
                 entered.add(path)
         if not name:
             continue
-        path = os.path.join(path, name)
         if file.digest:
-            source = f"/submissions/{target}/files/{file.digest}"
-            connection.exchange("GET", source, partial(_save_verified, path, file))
+            yield _Stored(os.path.join(path, name), file.digest, file)
         else:
-            with _create(path, file.executable) as created:
+            with _create(os.path.join(path, name), file.executable) as created:
                 created.write(file.content)
         fetched.files += 1
         fetched.size_bytes += file.size
     fetched.jobs += 1
+
+
+def _download(connection: Connection, route: str, stored: list[_Stored]) -> None:
+    small = []
+    for each in stored:
+        if each.file.size <= MAX_BUNDLED_FILE:
+            small.append(each)
+        else:
+            connection.exchange("GET", f"{route}/{each.digest}", partial(_save_verified, each))
+    for start in range(0, len(small), MAX_BUNDLE_FILES):
+        wanted = small[start : start + MAX_BUNDLE_FILES]
+        bundle = connection.call("POST", route, Bundle, Digests([each.digest for each in wanted]))
+        for each, content in zip(wanted, bundle.contents, strict=True):
+            _save_verified(each, [content])
 
 
 def _steps(name: str, job: str) -> list[str]:
@@ -96,9 +124,10 @@ def _create(path: str, executable: bool) -> BinaryIO:
         return open(path, "xb", opener=opener)
 
 
-def _save_verified(path: str, file: OutputFile, chunks: Iterator[bytes]) -> None:
+def _save_verified(stored: _Stored, chunks: Iterable[bytes]) -> None:
     from hashlib import sha256  # most commands hash nothing
 
+    path, digest, file = stored
     unverified = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.part")
     actual = sha256()
     try:
@@ -106,9 +135,10 @@ def _save_verified(path: str, file: OutputFile, chunks: Iterator[bytes]) -> None
             for chunk in chunks:
                 actual.update(chunk)
                 created.write(chunk)
-        if actual.hexdigest() != file.digest:
+        if actual.hexdigest() != digest:
             raise RefusedError(f"central's copy of {path} is damaged: it does not match its hash")
         os.replace(unverified, path)
-    finally:
+    except BaseException:
         with suppress(FileNotFoundError):
             os.unlink(unverified)
+        raise

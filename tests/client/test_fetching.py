@@ -7,13 +7,16 @@ import pytest
 
 from pilotage import RefusedError
 from pilotage.fetching import fetch
-from pilotage_common.api import FilesPage, JobFiles
+from pilotage_common.api import Bundle, FilesPage, JobFiles
 from pilotage_common.ids import Target
 from pilotage_common.results import OutputFile
 
 STORED = b"stored apart"
-BOTH_KINDS = pytest.mark.parametrize(
-    "content", [{"content": STORED}, {"digest": sha256(STORED).hexdigest()}]
+DIGEST = sha256(STORED).hexdigest()
+EVERY_ROUTE = pytest.mark.parametrize(
+    "content",
+    [{"content": STORED}, {"digest": DIGEST}, {"digest": DIGEST, "size": 10**6}],
+    ids=["listed", "bundled", "streamed"],
 )
 
 
@@ -23,8 +26,8 @@ class Listing:
     def __init__(self, files):
         self._page = FilesPage([JobFiles(0, files)], None)
 
-    def call(self, *_):
-        return self._page
+    def call(self, method, path, kind, wanted=None):
+        return self._page if kind is FilesPage else Bundle([STORED] * len(wanted.digests))
 
     def exchange(self, method, path, consume):
         return consume(iter([STORED[:3], STORED[3:]]))
@@ -34,7 +37,7 @@ def fetch_files(tmp_path, *files):
     return fetch(Listing(files), Target(1), str(tmp_path / "out"))
 
 
-@BOTH_KINDS
+@EVERY_ROUTE
 def test_files_folders_and_modes_arrive(tmp_path, content):
     fetch_files(tmp_path, OutputFile("a/b/run", executable=True, **content), OutputFile("empty/"))
     assert (tmp_path / "out/0/a/b/run").read_bytes() == STORED
@@ -59,7 +62,7 @@ def test_a_link_to_a_folder_is_not_entered(tmp_path, link):
     assert list((tmp_path / "elsewhere").iterdir()) == []
 
 
-@BOTH_KINDS
+@EVERY_ROUTE
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 def test_a_link_to_a_file_is_replaced_not_written_through(tmp_path, content, link):
     (tmp_path / "precious").write_text("mine")

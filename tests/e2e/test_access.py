@@ -1,12 +1,16 @@
 """Roles, ownership, managers, revocation and user lists."""
 
 import stat
+from contextlib import closing
 from hashlib import sha256
 
 import pytest
 
 from pilotage import Client, Command, ForbiddenError, InputFile, JobSpec, Prepared, RefusedError
+from pilotage.connection import Connection
+from pilotage_common.api import Bundle, Digests
 from pilotage_common.parts import Part
+from pilotage_common.profiles import read_profile
 
 WAITING = 'Site = "nowhere";'
 
@@ -45,6 +49,19 @@ def test_knowing_a_hash_gives_nobody_the_file(grid):
     prepared = Prepared((Part(JobSpec(Command("/bin/true"), inputs=(wanted,))),), {})
     with Client(grid.add_user("hank")) as other, pytest.raises(RefusedError, match="uploaded"):
         other.submit_prepared(prepared)
+
+
+def test_a_download_needs_a_submission_of_the_callers_that_uses_the_file(grid):
+    owners = grid.submit("true", 'InputSandbox = {"in"};', **{"in": "only mine"})
+    digest = sha256(b"only mine").hexdigest()
+    profile = grid.add_user("dora")
+    own = grid.json("submit", grid.job_file("true"), profile=profile)["id"]
+    with closing(Connection(read_profile(profile), print)) as connection:
+        for id in (owners, own):
+            with pytest.raises(RefusedError, match="no such file"):
+                connection.exchange("GET", f"/submissions/{id}/files/{digest}", b"".join)
+            with pytest.raises(RefusedError, match="no such file"):
+                connection.call("POST", f"/submissions/{id}/files", Bundle, Digests([digest]))
 
 
 def test_credentials_are_revoked_one_at_a_time_or_with_their_user(grid):

@@ -106,6 +106,8 @@ def test_sandboxes_make_the_round_trip(grid, tmp_path):
     (tmp_path / "data/empty").mkdir(parents=True)
     (tmp_path / "data/large").write_bytes(large := os.urandom(3_000_000))
     (tmp_path / "data/with space é").write_bytes(b"\xff\x00")
+    for number in range(600):  # more than one bundle holds
+        (tmp_path / f"data/small{number}").write_text(f"{number:9000}")
     (tmp_path / "in1").write_text("one"), (tmp_path / "in0").write_text("zero")
     (tmp_path / "go.sh").write_text("#!/bin/sh\ncat in*; cp -r data copy; cp go.sh copy\n")
     (tmp_path / "job.jdl").write_text(
@@ -119,6 +121,7 @@ def test_sandboxes_make_the_round_trip(grid, tmp_path):
     copy = tmp_path / "out/1/copy"
     assert (copy / "large").read_bytes() == large
     assert (copy / "with space é").read_bytes() == b"\xff\x00"
+    assert [int((copy / f"small{number}").read_text()) for number in range(600)] == [*range(600)]
     assert (copy / "empty").is_dir() and os.access(copy / "go.sh", os.X_OK)
 
 

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from pilotage_central import commands, queries
 from pilotage_central.api.edge import PEOPLE, Call, Route
 from pilotage_common import api
+from pilotage_common.errors import InvalidError
 from pilotage_common.spec import Digest
 
 _Natural = Annotated[int, Meta(ge=0, lt=10**9)]
@@ -75,7 +76,22 @@ async def files(call: Call) -> api.FilesPage:
 
 
 async def download(call: Call) -> Path:
-    return await queries.file_path(call.central, call.user, call.target, call.query(_File).digest)
+    digests = [call.query(_File).digest]
+    return (await queries.file_paths(call.central, call.user, call.target, digests))[0]
+
+
+async def download_bundle(call: Call) -> api.Bundle:
+    digests = (await call.body(api.Digests)).digests
+    if len(digests) > api.MAX_BUNDLE_FILES:
+        raise InvalidError(f"a bundle holds at most {api.MAX_BUNDLE_FILES} files")
+    paths = await queries.file_paths(call.central, call.user, call.target, digests)
+    return api.Bundle(await asyncio.to_thread(lambda: list(map(_read_small, paths))))
+
+
+def _read_small(path: Path) -> bytes:
+    if path.stat().st_size > api.MAX_BUNDLED_FILE:
+        raise InvalidError(f"the file {path.name} is too large for a bundle")
+    return path.read_bytes()
 
 
 async def log(call: Call) -> api.LogChunk:
@@ -134,6 +150,7 @@ ROUTES = [
     Route("POST", "/submissions/{id}/resubmit", PEOPLE, resubmit),
     Route("GET", "/submissions/{id}/jobs", PEOPLE, jobs),
     Route("GET", "/submissions/{id}/files", PEOPLE, files),
+    Route("POST", "/submissions/{id}/files", PEOPLE, download_bundle),
     Route("GET", "/submissions/{id}/files/{digest}", PEOPLE, download),
     Route("GET", "/submissions/{id}/log", PEOPLE, log),
     Route("GET", "/submissions/{id}/trace", PEOPLE, trace),
