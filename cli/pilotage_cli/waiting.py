@@ -25,7 +25,7 @@ def wait_with_progress(
     timeout: float | None = None,
     check: Callable[[], None] = lambda: None,
 ) -> Status:
-    """`check` is called a few times a second, and may raise to end the wait."""
+    """`check` is called at least every few seconds, and may raise to end the wait."""
     with ExitStack() as stack:
         show: Callable[[Status], None] | None = None
 

@@ -23,7 +23,7 @@ Stream = Literal["stdout", "stderr"]
 
 KILL_WAIT_SECONDS = 15
 _QUIET_POLL_SECONDS = 30
-_PROGRESS_POLL_SECONDS = 0.25
+_FIRST_POLL_SECONDS, _SLOW_POLL_SECONDS = 0.25, 2
 _FOLLOW_POLL_SECONDS = 0.3
 
 
@@ -143,8 +143,9 @@ class Client:
 
         It rides out a long absence of central, unless it has a `timeout`.
         """
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        poll = _PROGRESS_POLL_SECONDS  # short at first, to learn soon that central is there
+        began = time.monotonic()
+        deadline = began + (float("inf") if timeout is None else timeout)
+        poll = _FIRST_POLL_SECONDS  # short, to learn soon that central is there
         while True:
             seconds = max(0.0, min(poll, deadline - time.monotonic()))
             status = self._get(id, f"?wait={seconds:.3f}", api.Status, patient=timeout is None)
@@ -152,7 +153,9 @@ class Client:
                 progress(status)
             if status.finished or time.monotonic() >= deadline:
                 return status
-            poll = _PROGRESS_POLL_SECONDS if progress else _QUIET_POLL_SECONDS
+            # Central answers at once when the last job ends, so only `progress` sees the pace.
+            slowing = min(_FIRST_POLL_SECONDS + (time.monotonic() - began) / 60, _SLOW_POLL_SECONDS)
+            poll = slowing if progress else _QUIET_POLL_SECONDS
 
     def kill(self, id: Id, wait: float = KILL_WAIT_SECONDS) -> api.Status:
         """Gives running jobs `wait` seconds to end. They are stopped even if they need longer."""
