@@ -113,4 +113,8 @@ async def _write_profiles(central: Central, home: Home, make_profile: ProfileMak
             accounts.put([User(name, role)])
             _, token = accounts.issue(name)
             await central.journal.settled()
-        write_secret(path, make_profile(name, token).as_text().encode())
+        text = make_profile(name, token).as_text().encode()
+        if not path.exists():
+            write_secret(path, text)
+        elif path.read_bytes() != text:
+            path.write_bytes(text)  # a new file would shed the mount that hides it from jobs

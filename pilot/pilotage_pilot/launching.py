@@ -48,6 +48,7 @@ class Launcher:
                 **self._base,
                 "HOME": folder,
                 "TMPDIR": folder,
+                "PILOTAGE_OWNER": job.owner,
                 "PILOTAGE_JOB_ID": job.id,
                 "PILOTAGE_JOB_INDEX": str(job.grant.index),
                 "PILOTAGE_ATTEMPT": str(job.grant.attempt),

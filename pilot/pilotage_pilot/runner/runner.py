@@ -5,6 +5,7 @@ pilot's end of the socket closes, for whatever reason, it kills the job and exit
 """
 
 import os
+import resource
 import select
 import signal
 import time
@@ -32,6 +33,7 @@ from pilotage_pilot.runner.protocol import (
 _LINGER = 0.05  # lets a pipeline's last stage finish before leftovers are told to go
 _KILL_AGAIN = 0.05
 _BLOCK = 512
+_MARK_SLACK_KB = 1024
 # The kernel's clock for the tree also runs while a hypervisor has the CPU, so it is believed
 # only when much CPU time is missing, as when a parent has told the kernel to discard its children.
 _CLEARLY_MORE = 1.25
@@ -43,6 +45,13 @@ def send(link: int, report: Report) -> None:
     data = frame(report)
     while data:
         data = data[os.write(link, data) :]
+
+
+def _peak_memory(usage: resource.struct_rusage) -> int:
+    """A child's high-water mark starts at the runner's own. Below it, count the pages touched."""
+    if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _MARK_SLACK_KB:
+        return usage.ru_maxrss * 1024
+    return min(usage.ru_maxrss * 1024, usage.ru_minflt * resource.getpagesize())
 
 
 class Runner:
@@ -196,7 +205,7 @@ class Runner:
                 return ended, True
             ended[pid] = status
             outcome.reaped_seconds += usage.ru_utime + usage.ru_stime
-            outcome.largest_process = max(outcome.largest_process, usage.ru_maxrss * 1024)
+            outcome.largest_process = max(outcome.largest_process, _peak_memory(usage))
             outcome.read_bytes += usage.ru_inblock * _BLOCK
             outcome.written_bytes += usage.ru_oublock * _BLOCK
 
