@@ -17,6 +17,8 @@ Size = Annotated[int, Meta(ge=0, le=MAX_SIZE)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 _Cores = Annotated[int, Meta(ge=1, le=MAX_CORES)]
 _Expression = Annotated[str, Meta(max_length=MAX_EXPRESSION_LENGTH)]
+_Label = Annotated[str, Meta(max_length=200)]
+_Amount = Annotated[float, Meta(gt=0, le=1e15)]
 
 
 class Resources(Struct, frozen=True, array_like=True, gc=False):
@@ -72,3 +74,6 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     rank: _Expression = ""
     priority: Annotated[int, Meta(ge=-(10**9), le=10**9)] = 0  # higher goes first
     oversubscribe: bool = True
+    partition: _Label = ""  # of pilots that are set aside; empty: any pilot that is not
+    uses: tuple[tuple[_Label, _Amount], ...] = ()  # named resources that central counts
+    workload: _Label = ""  # jobs with one label are taken to be alike; empty: by executable

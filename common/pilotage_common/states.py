@@ -5,20 +5,26 @@ from enum import StrEnum
 
 class State(StrEnum):
     WAITING = "waiting"
+    HELD = "held"  # waiting, but not to start until it is released
     ASSIGNED = "assigned"  # given to a pilot that has not reported its start
     RUNNING = "running"
+    SUSPENDED = "suspended"  # frozen on its node
     DONE = "done"
     FAILED = "failed"
     KILLED = "killed"
 
 
 FINAL_STATES = frozenset({State.DONE, State.FAILED, State.KILLED})
+WITH_PILOT = frozenset({State.ASSIGNED, State.RUNNING, State.SUSPENDED})
+UNSTARTED = frozenset({State.WAITING, State.HELD})
 
 TRANSITIONS: dict[State, frozenset[State]] = {
-    State.WAITING: FINAL_STATES | {State.ASSIGNED},
+    State.WAITING: FINAL_STATES | {State.ASSIGNED, State.HELD},
+    State.HELD: FINAL_STATES | {State.WAITING},
     State.ASSIGNED: FINAL_STATES | {State.RUNNING, State.WAITING},
-    State.RUNNING: FINAL_STATES | {State.WAITING},
-    # Only `resubmit` leaves a final state.
+    State.RUNNING: FINAL_STATES | {State.WAITING, State.SUSPENDED},
+    State.SUSPENDED: FINAL_STATES | {State.WAITING, State.RUNNING},
+    # Only `resubmit` leaves a final state, and a failure that a quarantine shows to be the node's.
     State.DONE: frozenset({State.WAITING}),
     State.FAILED: frozenset({State.WAITING}),
     State.KILLED: frozenset({State.WAITING}),
@@ -38,6 +44,7 @@ class Reason(StrEnum):
     LOST = "lost"  # the pilot or its runner vanished
     EVICTED = "evicted"  # the pilot gave the job back
     KILLED = "killed"
+    EXPIRED = "expired"  # it waited for too long
     DEPENDENCY = "dependency"  # a node that it needs did not succeed
     SKIPPED = "skipped"  # it was to run on a failure that did not happen
 

@@ -1,35 +1,45 @@
 """The scheduler: takes an event and the time, and collects what to store and whom to tell.
 
 The caller takes both with `flush`, and must store the changes before it sends the messages.
+It also calls `expire_leases` and `tick` about every second.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from math import inf
 from typing import NamedTuple
 
-from pilotage_central.scheduler.fit import Misfit, fit
+from pilotage_central.scheduler.dispatch import Dispatch, Outbox
+from pilotage_central.scheduler.health import Health
+from pilotage_central.scheduler.learning import Learning
 from pilotage_central.scheduler.matching import Matcher
-from pilotage_central.scheduler.pilots import Pilot
+from pilotage_central.scheduler.meters import Meters
+from pilotage_central.scheduler.outcomes import Outcomes
+from pilotage_central.scheduler.pilots import Pilot, Placement
+from pilotage_central.scheduler.policy import Policy
 from pilotage_central.scheduler.queue import Queue
 from pilotage_central.scheduler.records import (
-    Attempt,
+    CpuRecord,
+    Fact,
+    Fence,
+    HoldKind,
     PartRecord,
     PilotRecord,
     SubmissionRecord,
+    UsageRecord,
+    WorkloadRecord,
 )
-from pilotage_central.scheduler.verdicts import judge, killed_by
-from pilotage_central.scheduler.work import Changes, Job, Submission
+from pilotage_central.scheduler.shares import Shares
+from pilotage_central.scheduler.work import Changes, Submission
 from pilotage_central.scheduler.workflow import Workflow
 from pilotage_common import messages
-from pilotage_common.api import Event
-from pilotage_common.messages import Assign, CentralMessage, Finished, Grant, Offer, Tier
+from pilotage_common.messages import CentralMessage, Finished, Offer
 from pilotage_common.parts import Part
-from pilotage_common.resources import Resources
-from pilotage_common.results import Ending, Result
-from pilotage_common.states import Fault, Reason, State
+from pilotage_common.states import WITH_PILOT, State
 
-_RECALL_SEARCH = 256  # jobs looked at for each idle pilot
+_SAVE_SECONDS = 2  # of usage and of learning, which a crash may lose
+_URGENT_SECONDS = 5  # between looks for jobs to suspend
+_SWEEP_SECONDS = 600  # also the longest that a job may be with a pilot without starting
 
 
 class Rules(NamedTuple):
@@ -38,49 +48,84 @@ class Rules(NamedTuple):
     site_retries: int = 10
 
 
-Outbox = dict[str, list[CentralMessage]]
-
-
 class Scheduler:
-    def __init__(self, rules: Rules, new_token: Callable[[], int]) -> None:
-        self.rules = rules
-        self.queue = Queue()
-        self.workflow = Workflow(self.queue)
+    def __init__(
+        self, rules: Rules, new_token: Callable[[], int], policy: Policy | None = None
+    ) -> None:
+        self.rules, self.policy = rules, (policy := policy or Policy())
         self.pilots: dict[str, Pilot] = {}
-        self.attempts: dict[int, Job] = {}  # those that are with a pilot, by token
-        self._new_token = new_token
-        self._matcher = Matcher(self.queue, self._assign)
-        self._ahead: dict[int, Job] = {}  # fetched ahead, and neither started nor recalled
-        self._outbox: Outbox = defaultdict(list)
-        self._now = 0.0
+        pilots = self.pilots.values()
+        self.shares, self.learning = shares, learning = Shares(policy), Learning(policy)
+        self.queue = queue = Queue(shares, learning)
+        self.meters, self.workflow = meters, workflow = Meters(policy, queue), Workflow(queue)
+        self.dispatch = dispatch = Dispatch(workflow, queue, shares, meters, new_token)
+        self.attempts = dispatch.attempts  # the jobs that are with a pilot, by token
+        self.matcher = Matcher(policy, pilots, queue, shares, meters, dispatch)
+        self.health = Health(policy, pilots, workflow, dispatch, self._reconsider)
+        self._outcomes = Outcomes(
+            rules.site_retries, pilots, workflow, dispatch, shares, learning, self.health
+        )
+        self._saved_at = self._swept_at = self._urgent_at = -inf
 
     @property
     def changes(self) -> Changes:
         return self.workflow.changes
 
     def flush(self, now: float) -> tuple[Changes, Outbox]:
-        self._now = now
-        for pilot in self._matcher.round(self.changes, now):
-            self._recall_for(pilot, now)
-        taken = self.changes, self._outbox
-        self.workflow.changes, self._outbox = Changes(), defaultdict(list)
+        if improved := self.learning.improved:
+            classes = self.queue.classes.values()
+            self.queue.fresh.update(each for each in classes if each.workload in improved)
+            improved.clear()
+        self.matcher.round(now)
+        if now - self._saved_at >= _SAVE_SECONDS or not self.attempts:
+            self.save_facts(now)
+        for submission in self.changes.submissions:
+            self.workflow.count_waiting(submission)
+        taken = self.changes, self.dispatch.outbox
+        self.workflow.changes, self.dispatch.outbox = Changes(), defaultdict(list)
         return taken
 
     def restore(
-        self, pilots: Iterable[PilotRecord], submissions: Iterable[Submission], now: float
+        self,
+        pilots: Iterable[PilotRecord],
+        submissions: Iterable[Submission],
+        now: float,
+        facts: Sequence[Fact] = (),
     ) -> None:
         """Takes up stored state. Every pilot gets a whole new lease in which to come back."""
-        self.pilots = {record.id: Pilot(record, now + self.rules.lease) for record in pilots}
-        for submission in submissions:
-            for job in submission.live.values():
-                if job.record.state is not State.WAITING:
-                    token = job.attempt.token
-                    self.attempts[token] = self.pilots[job.attempt.pilot].jobs[token] = job
-            self.workflow.open(submission, now)
+        self.shares.remember((each for each in facts if isinstance(each, UsageRecord)), now)
+        self.health.remember(each for each in facts if isinstance(each, Fence))
+        self.learning.remember(
+            (each for each in facts if isinstance(each, CpuRecord)),
+            (each for each in facts if isinstance(each, WorkloadRecord)),
+        )
+        for record in pilots:
+            self._admit(record, now)
+        self._take_up(submissions, now)
+        self._swept_at = now
+
+    def set_policy(self, policy: Policy, now: float) -> None:
+        """Applies to waiting jobs at once. Running jobs go on, and count under the new rules."""
+        self.save_facts(now)
+        self.policy = self.health.policy = self.matcher.reservations.policy = policy
+        self.queue.clear()
+        self.dispatch.ahead.clear()
+        for part in (self.shares, self.learning, self.meters):
+            part.reset(policy)
+        for pilot in self.pilots.values():
+            pilot.join_partition(policy)
+            self.matcher.reservations.release(pilot)
+        self._take_up(list(self.workflow.submissions.values()), now)
+
+    def save_facts(self, now: float) -> None:
+        self._saved_at = now
+        for fact in (*self.shares.take_unsaved(), *self.learning.take_unsaved()):
+            self.changes.facts[fact.key] = fact
 
     def submit(self, record: SubmissionRecord, parts: Sequence[Part]) -> Submission:
         progress = [PartRecord(unfinished=part.count) for part in parts]
         submission = Submission(record, parts, progress)
+        record.tally.active_at = record.submitted_at
         self.changes.created.append(submission)
         self.changes.submissions.add(submission)
         self.workflow.open(submission, record.submitted_at)
@@ -89,29 +134,32 @@ class Scheduler:
     def kill(self, submission: Submission, index: int | None, by: str, now: float) -> None:
         """A job that is with a pilot ends once the pilot has stopped it and sent its output."""
         self.workflow.kill_waiting(submission, index, by, now)
-        for job in submission.live.values() if index is None else [submission.live.get(index)]:
-            if job and job.record.state is not State.WAITING and not job.record.killed_by:
+        for job in submission.live_jobs(index, WITH_PILOT):
+            if not job.record.killed_by:
                 job.record.killed_by = by
-                self._note(job, "stopping", f"killed by {by}", now)
-                self._outbox[job.attempt.pilot].append(messages.Stop(job.attempt.token))
+                self.changes.note_attempt(job, "stopping", f"killed by {by}", now)
+                self.dispatch.send(job.attempt.pilot, messages.Stop(job.attempt.token))
 
     def connect(self, record: PilotRecord, held: Iterable[int], now: float) -> None:
-        pilot = Pilot(record, now + self.rules.lease, connected=True)
+        jobs, lifetime = [], 0.0
         if earlier := self.pilots.get(record.id):
-            self._withdraw_offer(earlier)
-            pilot.jobs = earlier.jobs
-            record.owner = record.owner or earlier.record.owner
-        self.pilots[record.id] = pilot
+            record.owner, lifetime = record.owner or earlier.record.owner, earlier.lifetime
+            jobs = [self.dispatch.detach(earlier, token) for token in list(earlier.jobs)]
+            self._dismiss(earlier)
+        pilot = self._admit(record, now)
+        pilot.connected, pilot.lifetime = True, lifetime
+        for placement in jobs:
+            self.dispatch.attach(placement.job, placement.job_class, pilot)
         self.changes.pilots.add(record.id)
         held = set(held)
         orders: list[CentralMessage] = [messages.Drop(token) for token in held - pilot.jobs.keys()]
-        for token, job in list(pilot.jobs.items()):
-            if token not in held:
-                self._take_back(job, "its pilot never received it", now)
-            elif job.record.killed_by:
-                orders.append(messages.Stop(token))
+        for token in [token for token in pilot.jobs if token not in held]:
+            self._outcomes.take_back(pilot, token, "its pilot never received it", now)
+        orders += filter(None, map(_standing_order, pilot.jobs.values()))
+        if pilot.fence and pilot.fence.until is None:
+            orders.append(messages.Drain())
         # Whatever was meant for an earlier connection has just been settled.
-        self._outbox[record.id] = [messages.Welcome(self.rules.lease / 6), *orders]
+        self.dispatch.outbox[record.id] = [messages.Welcome(self.rules.lease / 6), *orders]
 
     def disconnect(self, pilot_id: str, now: float) -> None:
         if pilot := self.pilots.get(pilot_id):
@@ -125,20 +173,21 @@ class Scheduler:
         for message in frame:
             if isinstance(message, Finished):
                 received.append(message.token)
-                if job := pilot.jobs.get(message.token):
-                    self._end_attempt(job, message, now)
-            elif isinstance(message, messages.Returned):
-                if job := pilot.jobs.get(message.token):
-                    self._take_back(job, message.detail, now)
+                if message.token in pilot.jobs:
+                    self._outcomes.finished(pilot, message, now)
             elif isinstance(message, Offer):
                 self._offer(pilot, message, now)
             elif isinstance(message, messages.Started | messages.Progress | messages.Noted):
-                if job := pilot.jobs.get(message.token):
-                    self._update(job, message, now)
+                if placement := pilot.jobs.get(message.token):
+                    self._update(pilot, placement, message, now)
+            elif isinstance(message, messages.Returned):
+                if message.token in pilot.jobs:
+                    self._outcomes.take_back(pilot, message.token, message.detail, now)
             elif isinstance(message, messages.Goodbye):
                 self._remove(pilot, "left without reporting on it", now)
+                break
         if received:
-            self._outbox[pilot.record.id].append(messages.Received(received))
+            self.dispatch.send(pilot.record.id, messages.Received(received))
 
     def expire_leases(self, now: float) -> list[Pilot]:
         expired = [pilot for pilot in self.pilots.values() if pilot.expires_at <= now]
@@ -151,107 +200,111 @@ class Scheduler:
         for pilot in self.pilots.values():
             pilot.expires_at += seconds
 
+    def tick(self, now: float) -> None:
+        """Does what depends on the time alone."""
+        policy = self.policy
+        self.shares.decay(now)
+        self.meters.leak(now)
+        self.health.review(now)
+        self.matcher.retry_old_offers(now)
+        if now - self._urgent_at >= min(_URGENT_SECONDS, policy.rotation):
+            self._urgent_at = now
+            self.matcher.preemption.rotate(policy.rotation, now)
+            self.queue.fresh.update(each for each in self.queue.classes.values() if each.urgent)
+        if now - self._swept_at >= min(_SWEEP_SECONDS, policy.max_wait / 4):
+            self._swept_at = now
+            self._sweep(now)
+
+    def _sweep(self, now: float) -> None:
+        self.workflow.expire(self.policy.max_wait, now)
+        self.meters.forget_idle()
+        in_use = {job_class.workload for job_class in self.queue.classes.values()}
+        for pilot in self.pilots.values():
+            for placement in pilot.jobs.values():
+                in_use.add(placement.job_class.workload)
+                job = placement.job
+                unstarted = job.record.state is State.ASSIGNED
+                if unstarted and now - job.attempt.assigned_at >= _SWEEP_SECONDS:
+                    self.dispatch.recall(job)
+        self.changes.facts |= dict.fromkeys(old.key for old in self.learning.forget(in_use, now))
+
+    def _take_up(self, submissions: Iterable[Submission], now: float) -> None:
+        for submission in submissions:
+            for job in submission.live_jobs(None, WITH_PILOT):
+                self.dispatch.attach(job, self.queue.class_of(job), self.pilots[job.attempt.pilot])
+            self.workflow.open(submission, now)
+
+    def _admit(self, record: PilotRecord, now: float) -> Pilot:
+        pilot = Pilot(record, self.learning.cpu(record.info), now + self.rules.lease)
+        pilot.join_partition(self.policy)
+        pilot.fence = self.health.fence_of(pilot)
+        self.pilots[record.id] = pilot
+        self.shares.cores_at[pilot.site] += record.info.capacity.cores
+        return pilot
+
+    def _dismiss(self, pilot: Pilot) -> None:
+        self._withdraw_offer(pilot)
+        del self.pilots[pilot.record.id]
+        self.shares.cores_at[pilot.site] -= pilot.record.info.capacity.cores
+
     def _offer(self, pilot: Pilot, offer: Offer, now: float) -> None:
         pilot.ends_at = None if offer.time_left is None else now + offer.time_left
+        pilot.lifetime = max(pilot.lifetime, offer.time_left or 0)
         if offer.seen == pilot.assigns_sent:
             pilot.offer = offer
-            self._matcher.offer_changed(pilot)
+            self.matcher.offer_changed(pilot)
 
     def _withdraw_offer(self, pilot: Pilot) -> None:
         pilot.offer = Offer(0)
-        self._matcher.offer_changed(pilot)
+        self.matcher.offer_changed(pilot)
+        self.matcher.reservations.forget(pilot)
 
-    def _assign(self, job: Job, pilot: Pilot, given: Resources, tier: Tier) -> None:
-        token, record, submission = self._new_token(), pilot.record, job.submission.record
-        attempts = job.record.attempts
-        attempts.append(Attempt(token, record.id, record.info.site, given, tier, self._now))
-        self.changes.move(job, State.ASSIGNED)
-        self.attempts[token] = pilot.jobs[token] = job
-        if tier is Tier.AHEAD:
-            self._ahead[token] = job
-        if record.info.single_owner and not record.owner:
-            record.owner = submission.owner
-            self.changes.pilots.add(record.id)
-        spec, outbox = job.run.spec(job.index), self._outbox[record.id]
-        last = outbox[-1] if outbox else None
-        if not (
-            isinstance(last, Assign) and last.spec is spec and last.submission == submission.id
-        ):
-            outbox.append(last := Assign(submission.id, submission.owner, spec, []))
-            pilot.assigns_sent += 1
-        last.grants.append(Grant(token, job.index, len(attempts), given, tier))
-
-    def _recall_for(self, idle: Pilot, now: float) -> None:
-        room = idle.offer.free
-        for job in list(islice(reversed(self._ahead.values()), _RECALL_SEARCH)):
-            attempt = job.attempt
-            given = fit(job.needs, job.submission.record.owner, idle, room, now)
-            if attempt.pilot != idle.record.id and not isinstance(given, Misfit):
-                room -= given
-                del self._ahead[attempt.token]
-                self._outbox[attempt.pilot].append(messages.Recall(attempt.token))
-            if room.cores <= 0:
-                return
+    def _reconsider(self, pilot: Pilot) -> None:
+        self.matcher.reservations.release(pilot)
+        self.matcher.offer_changed(pilot)
 
     def _update(
-        self, job: Job, news: messages.Started | messages.Progress | messages.Noted, now: float
+        self,
+        pilot: Pilot,
+        placement: Placement,
+        news: messages.Started | messages.Progress | messages.Noted,
+        now: float,
     ) -> None:
+        job = placement.job
         if isinstance(news, messages.Progress):
             job.record.usage = news.usage  # worth no write of its own
         elif isinstance(news, messages.Noted):
-            self._note(job, news.event, news.detail, now)
+            self.changes.note_attempt(job, news.event, news.detail, now)
+            if news.event == "promoted" and placement.is_guest:
+                self.dispatch.promote(pilot, placement, now)
         elif job.record.state is State.ASSIGNED:
             job.attempt.started_at = max(job.attempt.assigned_at, now - news.seconds_ago)
-            self._ahead.pop(news.token, None)
+            self.dispatch.ahead.pop(news.token, None)
             self.changes.move(job, State.RUNNING)
-
-    def _end_attempt(self, job: Job, report: Finished, now: float) -> None:
-        attempt = self._detach(job)
-        attempt.ended_at, attempt.result = now, report.result
-        if attempt.started_at is None and report.result.usage.wall_seconds:
-            attempt.started_at = max(attempt.assigned_at, now - report.result.usage.wall_seconds)
-        self.changes.ended_attempts.append((job, len(job.record.attempts)))
-        slots = (pilot.record.info.capacity for pilot in self.pilots.values())
-        state, ending = judge(job, report, slots, self.rules.site_retries)
-        job.record.killed_by = None
-        if state is State.WAITING:
-            self._note(job, "requeued", ending.message, now)
-            self.workflow.requeue(job)
-        else:
-            if ending is not report.result.ending:
-                self._note(job, state, ending.message, now)
-            self.workflow.finish(job, state, ending, now)
-
-    def _take_back(self, job: Job, why: str, now: float) -> None:
-        """Undoes an assignment. It does not count as an attempt, since nothing ran."""
-        self.changes.note(job, Event(now, "returned", why, pilot=self._detach(job).pilot))
-        job.record.attempts.pop()
-        if by := job.record.killed_by:
-            job.record.killed_by = None
-            self.changes.note(job, Event(now, State.KILLED, killed_by(by).message))
-            self.workflow.finish(job, State.KILLED, killed_by(by), now)
-        else:
-            self.workflow.requeue(job)
+            hold = job.submission.record.hold
+            if hold and hold.kind is HoldKind.SUSPENDED and not job.record.killed_by:
+                self.dispatch.suspend(pilot, job, hold.message, False, now)
 
     def _remove(self, pilot: Pilot, why: str, now: float) -> None:
         record = pilot.record
         message = f"Pilot {record.id} at {record.info.site} {why}."
-        for token, job in list(pilot.jobs.items()):
-            if job.attempt.tier is Tier.AHEAD and job.record.state is State.ASSIGNED:
-                self._take_back(job, message, now)
+        for token, placement in list(pilot.jobs.items()):
+            if placement.is_queued:
+                self._outcomes.take_back(pilot, token, message, now)
             else:
-                lost = Result(Ending(Reason.LOST, Fault.SITE, message))
-                self._end_attempt(job, Finished(token, lost), now)
-        self._withdraw_offer(pilot)
-        self.pilots.pop(record.id, None)
+                self._outcomes.lost(pilot, token, message, now)
+        self._dismiss(pilot)
+        self.health.forget(pilot)
         self.changes.pilots.add(record.id)
 
-    def _detach(self, job: Job) -> Attempt:
-        attempt = job.attempt
-        del self.attempts[attempt.token], self.pilots[attempt.pilot].jobs[attempt.token]
-        self._ahead.pop(attempt.token, None)
-        job.record.usage = None
-        return attempt
 
-    def _note(self, job: Job, event: str, detail: str, now: float) -> None:
-        self.changes.note(job, Event(now, event, detail, len(job.record.attempts)))
+def _standing_order(placement: Placement) -> CentralMessage | None:
+    """What the pilot may have missed while it was away."""
+    record, attempt = placement.job.record, placement.job.attempt
+    if record.killed_by:
+        return messages.Stop(attempt.token)
+    if record.state is State.SUSPENDED:
+        return messages.Suspend(attempt.token)
+    if record.state is State.ASSIGNED and placement.job.submission.record.hold:
+        return messages.Recall(attempt.token)
+    return None if attempt.suspended_at is None else messages.Resume(attempt.token)

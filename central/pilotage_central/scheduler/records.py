@@ -1,8 +1,11 @@
 """The scheduler's durable state. These structs are the stored format: see `store/layout.py`."""
 
-from msgspec import Struct
+from enum import StrEnum
+
+from msgspec import Struct, field
 
 from pilotage_common.api import Event
+from pilotage_common.control import Scope
 from pilotage_common.messages import PilotInfo, Tier
 from pilotage_common.resources import Needs, Resources
 from pilotage_common.results import Ending, Result, Usage
@@ -19,6 +22,9 @@ class Attempt(Struct, omit_defaults=True):
     started_at: float | None = None
     ended_at: float | None = None
     result: Result | None = None
+    promoted_at: float | None = None  # when a guest got cores of its own
+    suspended_at: float | None = None  # the latest time
+    preempted: bool = False  # it is suspended for urgent work, so central will resume it
 
 
 class JobRecord(Struct, omit_defaults=True):
@@ -56,6 +62,37 @@ class PartRecord(Struct, omit_defaults=True):
     unfinished: int = 0
     unsuccessful: int = 0
     skipped: int = 0
+    needs: Needs | None = None  # replaces its spec's, after an edit
+
+
+class HoldKind(StrEnum):
+    HELD = "held"
+    PAUSED = "paused"  # by central, because its jobs fail
+    SUSPENDED = "suspended"  # so are its running jobs
+
+
+class Hold(Struct, frozen=True):
+    kind: HoldKind
+    message: str
+
+
+class Tally(Struct, omit_defaults=True):
+    """What a submission's jobs have done, for forecasts and advice."""
+
+    started_at: float | None = None
+    active_at: float = 0  # when a job last ended, or someone last acted on it
+    early_failures: set[int] = set()  # indexes
+    # The rest is of the jobs that succeeded on cores of their own.
+    jobs: int = 0
+    log_sum: float = 0  # of their seconds on the reference CPU
+    log_squares: float = 0
+    core_seconds: float = 0
+    cpu_seconds: float = 0
+    most_cores: int = 0
+    longest: float = 0
+    asked_ttl: float | None = None
+    peak_memory: int = 0
+    asked_memory: int | None = None
 
 
 class SubmissionRecord(Struct, omit_defaults=True):
@@ -70,6 +107,9 @@ class SubmissionRecord(Struct, omit_defaults=True):
     submitted_at: float
     ended_at: float | None = None
     resubmit_key: str | None = None
+    signal_key: str | None = None
+    hold: Hold | None = None  # while it is set, none of its jobs starts
+    tally: Tally = field(default_factory=Tally)
 
 
 class PilotRecord(Struct, omit_defaults=True):
@@ -82,3 +122,56 @@ class PilotRecord(Struct, omit_defaults=True):
     def unknown(cls, attempt: Attempt) -> "PilotRecord":
         """Stands in for a lost record, until the pilot connects or its lease ends."""
         return cls(attempt.pilot, "", PilotInfo(attempt.site, attempt.resources))
+
+
+class UsageRecord(Struct, frozen=True, tag="usage"):
+    account: str
+    cores: float  # a decaying average,
+    time: float  # as it was then
+
+    @property
+    def key(self) -> str:
+        return f"usage/{self.account}"
+
+
+class CpuRecord(Struct, omit_defaults=True, tag="cpu"):
+    id: int
+    name: str
+    slowness: float  # the logarithm of a job's time here over its time on the reference CPU
+    variance: float
+    jobs: int = 0
+    score: float | None = None
+
+    @property
+    def key(self) -> str:
+        return f"cpu/{self.id}"
+
+
+class WorkloadRecord(Struct, omit_defaults=True, tag="workload"):
+    id: str
+    used_at: float = 0
+    times: list[tuple[int, float, bool]] = []  # CPU, log of seconds, whether it ran to its end
+    memories: list[int] = []
+    efficiency: float | None = None
+
+    @property
+    def key(self) -> str:
+        return f"workload/{self.id}"
+
+
+class Fence(Struct, frozen=True, omit_defaults=True, tag="fence"):
+    """A drain, or a quarantine."""
+
+    scope: Scope
+    name: str  # in lower case
+    reason: str
+    site: str = ""  # to which a quarantine is confined, since hosts' names repeat
+    until: float | None = None  # set for a quarantine
+
+    @property
+    def key(self) -> str:
+        return f"fence/{self.scope}/{self.name!r}/{self.site}"
+
+
+# What the policy has learned or been told, as against the work itself.
+Fact = UsageRecord | CpuRecord | WorkloadRecord | Fence

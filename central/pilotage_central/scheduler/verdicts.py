@@ -16,6 +16,7 @@ _GROWTH = 1.5  # of what a preempted job had reached
 _MAX_GUEST_EVICTIONS = 3
 # A job that outgrew this much of the largest slot would outgrow all of it.
 _NEARLY_ALL = 0.8
+EXCUSE = "at no cost, since its node is in quarantine"
 
 
 class Verdict(NamedTuple):
@@ -58,9 +59,9 @@ def _free_retry(job: Job, report: Finished, slots: Iterable[Resources]) -> Verdi
     if report.requeue is Requeue.MORE_DISK:
         return _enlarge(job, report.result.ending, "disk", usage.peak_disk_bytes, slots)
     if report.requeue is Requeue.MORE_TIME:
-        needed = min(MAX_SECONDS, max(job.needs.min_time, 2 * usage.wall_seconds))
+        # With a TTL it started on an estimate, which is not trusted again.
+        needed = job.needs.ttl or min(MAX_SECONDS, max(job.needs.min_time, 2 * usage.wall_seconds))
         record.needs = structs.replace(job.needs, min_time=needed)
-        needed = job.needs.ttl or needed
         return _again(f"at no cost, for a pilot with {format_duration(needed)} left")
     record.guest_evictions += 1
     if record.guest_evictions < _MAX_GUEST_EVICTIONS:

@@ -1,12 +1,17 @@
 """Submissions, parts and jobs that are in memory, and the one place where their states change."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from pilotage_central.scheduler.records import (
     Attempt,
     Closure,
+    Fact,
     JobRecord,
     PartRecord,
     SubmissionRecord,
@@ -18,11 +23,14 @@ from pilotage_common.results import Ending
 from pilotage_common.spec import JobSpec
 from pilotage_common.states import FINAL_STATES, TRANSITIONS, Reason, State
 
+if TYPE_CHECKING:
+    from pilotage_central.scheduler.queue import Ticket
+
 MAX_EVENTS = 200
 
 
 class Submission:
-    __slots__ = ("live", "record", "runs")
+    __slots__ = ("counted", "generation", "live", "record", "runs")
 
     def __init__(
         self, record: SubmissionRecord, parts: Sequence[Part], progress: Iterable[PartRecord]
@@ -30,9 +38,13 @@ class Submission:
         self.record = record
         self.live: dict[int, Job] = {}  # unfinished jobs that have a record
         self.runs: list[Run] = []
+        self.counted = 0  # of its waiting jobs, against the quotas
+        self.generation = 0  # goes up when a kill or a resubmission outdates its ended jobs
         first = 0
         for position, (part, part_record) in enumerate(zip(parts, progress, strict=True)):
             self.runs.append(Run(self, position, first, part, part_record))
+            if part_record.needs:
+                self.runs[-1].set_needs(part_record.needs)
             first += part.count
         for run in self.runs:
             for dependency in run.part.after:
@@ -44,13 +56,25 @@ class Submission:
             parents = (self.runs[dependency.part] for dependency in run.part.after)
             run.unfinished_parents = sum(1 for parent in parents if parent.record.unfinished)
 
+    def recount(self) -> None:
+        """Brings the totals into line with the live jobs, in case one's row was replaced."""
+        counts, live = self.record.counts, Counter(job.record.state for job in self.live.values())
+        for state in counts.keys() - FINAL_STATES - {State.WAITING}:
+            counts[State.WAITING] += counts[state] - live[state]
+            counts[state] = live[state]
+
+    def live_jobs(self, index: int | None, states: Collection[State]) -> list["Job"]:
+        """Those in these states, of all its jobs or of the one at `index`."""
+        jobs = self.live.values() if index is None else [self.live.get(index)]
+        return [job for job in jobs if job and job.record.state in states]
+
     def run_of(self, index: int) -> "Run":
         return self.runs[bisect_right(self.runs, index, key=lambda run: run.first) - 1]
 
     @property
     def unfinished(self) -> int:
         counts = self.record.counts
-        return counts[State.WAITING] + counts[State.ASSIGNED] + counts[State.RUNNING]
+        return self.record.count - counts[State.DONE] - counts[State.FAILED] - counts[State.KILLED]
 
 
 @dataclass(eq=False, slots=True)
@@ -64,7 +88,8 @@ class Run:
     record: PartRecord
     children: list["Run"] = field(default_factory=list)
     unfinished_parents: int = 0
-    held: list["Job"] = field(default_factory=list)  # resubmitted, and waiting for parents
+    blocked: dict["Job", None] = field(default_factory=dict)  # with a record, waiting for parents
+    ticket: "Ticket | None" = None  # set while it is in the queue
 
     @property
     def needs(self) -> Needs:
@@ -73,6 +98,10 @@ class Run:
     @property
     def unrecorded(self) -> int:
         return self.part.count - self.record.next - len(self.record.touched)
+
+    def set_needs(self, needs: Needs) -> None:
+        self.record.needs = needs
+        self.part = structs.replace(self.part, spec=structs.replace(self.part.spec, needs=needs))
 
     def has_record(self, index: int) -> bool:
         offset = index - self.first
@@ -87,6 +116,7 @@ class Job:
     run: Run
     index: int
     record: JobRecord
+    ticket: "Ticket | None" = None  # set while it is in the queue
     _input_digests: frozenset[str | None] | None = None
 
     @property
@@ -124,12 +154,16 @@ class Changes:
         self.jobs: set[Job] = set()
         self.pilots: set[str] = set()
         self.ended_attempts: list[tuple[Job, int]] = []  # with the attempt's number
+        self.facts: dict[str, Fact | None] = {}  # by key; None deletes
 
     def record(self, run: Run, index: int | None = None) -> Job:
         """Gives a record to one job that has none: by default the first."""
         progress = run.record
         offset = progress.next if index is None else index - run.first
-        progress.touched.add(offset)
+        if offset == progress.next:
+            progress.next += 1
+        else:
+            progress.touched.add(offset)
         while progress.next in progress.touched:
             progress.touched.remove(progress.next)
             progress.next += 1
@@ -168,6 +202,9 @@ class Changes:
         del job.record.events[:-MAX_EVENTS]
         self.jobs.add(job)
 
+    def note_attempt(self, job: Job, event: str, detail: str, now: float) -> None:
+        self.note(job, Event(now, event, detail, len(job.record.attempts)))
+
     def _count(
         self, run: Run, jobs: int, old: State, was: Ending | None, new: State, now: Ending | None
     ) -> None:
@@ -175,9 +212,14 @@ class Changes:
         counts[old] -= jobs
         counts[new] += jobs
         self.submissions.add(run.submission)
-        for state, ending, change in ((old, was, -jobs), (new, now, jobs)):
-            if ending is not None:
-                run.record.unfinished -= change
-                run.record.unsuccessful += change * (state is not State.DONE)
-                run.record.skipped += change * (ending.reason is Reason.SKIPPED)
-                self.runs.add(run)
+        if was is not None:
+            self._count_ended(run, -jobs, old, was)
+        if now is not None:
+            self._count_ended(run, jobs, new, now)
+
+    def _count_ended(self, run: Run, jobs: int, state: State, ending: Ending) -> None:
+        run.record.unfinished -= jobs
+        if ending.reason is not None:
+            run.record.unsuccessful += jobs * (state is not State.DONE)
+            run.record.skipped += jobs * (ending.reason is Reason.SKIPPED)
+        self.runs.add(run)

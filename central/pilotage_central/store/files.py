@@ -46,6 +46,28 @@ class Files:
                 raise InvalidError("the file does not match its hash: it changed while being sent")
             await asyncio.to_thread(self._keep, partial, path)
 
+    def put_many(self, owner: str, contents: Iterable[bytes]) -> None:
+        """Blocks. For small files, whose syncs cost far less when they follow all the writes."""
+        paths = {self.path(owner, hashlib.sha256(each).hexdigest()): each for each in contents}
+        folders = {path.parent for path in paths}
+        for folder in folders:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partials: dict[Path, str] = {}
+        try:
+            for path, content in paths.items():
+                descriptor, partials[path] = tempfile.mkstemp(dir=path.parent)
+                with open(descriptor, "wb") as partial:
+                    partial.write(content)
+            for name in partials.values():
+                _sync(name)
+            for path in paths:
+                os.replace(partials.pop(path), path)
+        finally:
+            for name in partials.values():
+                os.unlink(name)
+        for folder in (*folders, self._root / owner, self._root) if folders else ():
+            _sync(folder)
+
     def older_than(self, time: float) -> Iterator[tuple[str, Path]]:
         """Yields owner and path, also of uploads that a crash cut short."""
         for path in self._root.glob("*/*/*"):
@@ -67,8 +89,12 @@ class Files:
         except FileExistsError:
             os.utime(path)
         for folder in (path.parent, path.parent.parent, self._root):
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            _sync(folder)
+
+
+def _sync(path: Path | str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -14,6 +14,7 @@ ENDED = b"ended/"
 PILOTS = b"pilot/"
 USERS = b"user/"
 CREDENTIALS = b"credential/"
+FACTS = b"fact/"  # what the policy has learned or been told
 DAMAGED = b"damaged/"  # rows that would not decode, set aside under their old keys
 
 _LAST_NUMBER = 10**12 - 1

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 async def open_store(url: str) -> Engine:
-    engine = await _connect(url)
+    engine = await connect(url)
     try:
         if not await engine.lead():
             log.warning("another central is using this store; waiting for it to stop")
@@ -26,7 +26,8 @@ async def open_store(url: str) -> Engine:
     return engine
 
 
-async def _connect(url: str) -> Engine:
+async def connect(url: str) -> Engine:
+    """The engine can read, but not write until it leads."""
     scheme, _, rest = url.partition("://")
     if scheme == "sqlite" and rest:
         return SqliteEngine(Path(rest))
@@ -47,8 +48,8 @@ async def _check_format(engine: Engine) -> None:
     stored = await engine.get(layout.FORMAT_KEY)
     if stored is None:
         await engine.commit({layout.FORMAT_KEY: b"%d" % layout.FORMAT})
-    elif int(stored) > layout.FORMAT:
+    elif not stored.isdigit() or int(stored) > layout.FORMAT:
         raise RefusedError(
-            f"the store has format {int(stored)}, and this Pilotage reads up to {layout.FORMAT}: "
-            "upgrade Pilotage"
+            f"the store has format {stored[:20].decode(errors='replace')}, and this Pilotage "
+            f"reads up to {layout.FORMAT}: upgrade Pilotage"
         )

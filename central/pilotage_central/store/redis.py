@@ -105,6 +105,8 @@ class RedisEngine:
         return self._leading
 
     async def commit(self, batch: Batch) -> None:
+        if not self._leading:
+            raise LeadLostError
         puts = [item for row in batch.items() if row[1] is not None for item in row]
         deletes = [key for key, value in batch.items() if value is None]
         # Lua's MessagePack predates the binary type.
@@ -123,8 +125,10 @@ class RedisEngine:
         return list(msgpack.unpackb(packed, raw=True, use_list=False))
 
     async def close(self) -> None:
-        with suppress(StoreUnavailableError):
-            await self._run(_RESIGN, self._name)
+        if self._leading:
+            self._leading = False
+            with suppress(StoreUnavailableError):
+                await self._run(_RESIGN, self._name)
         await self._redis.aclose()
 
     async def _run(self, script: str, *arguments: bytes | str | int) -> Any:

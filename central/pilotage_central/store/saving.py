@@ -49,6 +49,8 @@ def save(changes: Changes, pilots: Mapping[str, Pilot], batch: Writes) -> None:
     for pilot_id in changes.pilots:
         pilot = pilots.get(pilot_id)
         batch[layout.PILOTS + pilot_id.encode()] = encode(pilot.record) if pilot else None
+    for key, fact in changes.facts.items():
+        batch[layout.FACTS + key.encode()] = None if fact is None else encode(fact)
 
 
 def _save_new(submission: Submission, batch: Writes) -> None:

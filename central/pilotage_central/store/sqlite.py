@@ -54,12 +54,12 @@ class SqliteEngine:
             raise StoreUnavailableError(str(error)) from error
 
     async def get(self, key: bytes) -> bytes | None:
-        rows = self._reader.execute("SELECT value FROM rows WHERE key = ?", (key,)).fetchall()
+        rows = self._read("SELECT value FROM rows WHERE key = ?", key)
         return rows[0][0] if rows else None
 
     async def scan(self, start: bytes, stop: bytes, limit: int) -> list[Row]:
         query = "SELECT key, value FROM rows WHERE key >= ? AND key < ? ORDER BY key LIMIT ?"
-        return self._reader.execute(query, (start, stop, limit)).fetchall()
+        return self._read(query, start, stop, limit)
 
     async def close(self) -> None:
         self._leading = False
@@ -67,3 +67,9 @@ class SqliteEngine:
         self._reader.close()
         self._writer.close()
         self._lock.close()
+
+    def _read(self, query: str, *arguments: bytes | int) -> list[Row]:
+        try:
+            return self._reader.execute(query, arguments).fetchall()
+        except sqlite3.OperationalError as error:
+            raise StoreUnavailableError(str(error)) from error
