@@ -74,6 +74,15 @@ def test_check_places_an_error_and_takes_a_dialect(tmp_path):
     assert cli_json("check", write_job(tmp_path, "true"), "--dialect=glite")["dialect"] == "glite"
 
 
+def test_entities_reach_an_xml_job_file(tmp_path):
+    file = tmp_path / "job.xml"
+    file.write_text(
+        '<job nProcesses="&N;"><command>echo</command><stdout URL="file:/tmp/out"/></job>'
+    )
+    assert cli_json("check", file, "--entities", "N=4")["count"] == 4
+    assert "NAME=VALUE" in cli("check", file, "--entities", "N", status=2).stderr
+
+
 def test_status_loads_nothing_heavy(grid):
     log = grid.cli("status", grid.submit("true"), PYTHONPROFILEIMPORTTIME=1).stderr
     loaded = set(re.findall(r"\| +(\w+)$", log, re.MULTILINE))

@@ -1,12 +1,15 @@
 """A job's life through the commands."""
 
+import json
 import os
+import pty
 import re
+import subprocess
 
 import pytest
 
 from pilotage import State
-from support.grid import until
+from support.grid import PILOTAGE, environment, until
 
 
 def test_submit_wait_status_ps_trace_fetch(grid, tmp_path):
@@ -75,6 +78,23 @@ def test_why_and_a_dry_run_give_the_numbers(grid):
     assert (trial["id"], trial["explanation"]["can_run"]) == (None, False)
     assert grid.client.submissions(1)[0].id == submitted["id"]
     grid.client.kill(submitted["id"])
+
+
+def test_a_terminal_gets_a_live_bar_while_stdout_stays_json(grid):
+    id = grid.submit("true", 'Count = 3; Site = "nowhere";')
+    screen, terminal = pty.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+        printed = subprocess.run(
+            [*PILOTAGE, "wait", id, "--timeout=0", "--json"],
+            env=environment(PILOTAGE_PROFILE=grid.admin, TERM="xterm"),
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+        ).stdout
+        drawn = b""
+        while b"Gave up" not in drawn:
+            drawn += shown.read(4096)
+    assert b"\x1b[" in drawn and b"0/3" in drawn
+    assert json.loads(printed)["counts"]["waiting"] == 3
 
 
 def test_pilots_are_listed(grid):
