@@ -1,8 +1,6 @@
 """The routes that users call."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -129,16 +127,8 @@ async def upload(call: Call) -> None:
 
 
 async def upload_bundle(call: Call) -> None:
-    async def whole(content: bytes) -> AsyncIterator[bytes]:
-        yield content
-
-    # Side by side, so that the disk can sync many at once.
-    await asyncio.gather(
-        *(
-            call.central.files.put(call.user.name, sha256(content).hexdigest(), whole(content))
-            for content in (await call.body(api.Bundle)).contents
-        )
-    )
+    contents = (await call.body(api.Bundle)).contents
+    await asyncio.to_thread(call.central.files.put_many, call.user.name, contents)
 
 
 ROUTES = [
