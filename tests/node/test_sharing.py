@@ -101,7 +101,7 @@ def test_a_guest_that_escapes_its_priority_is_paused(new_grid):
 def test_each_gpu_goes_to_one_job(new_grid):
     grid = new_grid()
     tool = grid.scratch / "nvidia-smi"
-    tool.write_text("#!/bin/sh\nfor n in 0 1; do echo $n, GPU-$n, 15360, Disabled, Tesla T4; done")
+    tool.write_text("#!/bin/sh\nfor n in 0 1; do echo GPU-$n, Disabled, 15360, Tesla T4; done")
     tool.chmod(0o755)
     start_pilot(grid, env={"PATH": f"{grid.scratch}:{os.environ['PATH']}"})
     with_gpus = grid.submit(
