@@ -1,0 +1,1 @@
+"""Drives the real scheduler and the real planner on a virtual clock."""
