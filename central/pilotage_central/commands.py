@@ -5,6 +5,8 @@ import logging
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
+from msgspec import structs
+
 from pilotage_central.auth.accounts import charged_group
 from pilotage_central.scheduler.explain import explain_needs
 from pilotage_central.scheduler.records import SubmissionRecord
@@ -30,7 +32,7 @@ _requests: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
 
 async def submit(central: Central, user: User, request: SubmitRequest) -> Submitted:
-    parts, group = request.parts, charged_group(user, request.group)
+    parts, group = tuple(map(_with_implied_tags, request.parts)), charged_group(user, request.group)
     if sum(map(_checking_effort, parts)) > _QUICK_TO_CHECK:
         await asyncio.to_thread(_check, parts)
     else:
@@ -93,6 +95,14 @@ async def resubmit(central: Central, user: User, target: Target, request: Resubm
             )
             log.info("job=%s resubmitted by=%s", target, user.name)
         await central.journal.settled()
+
+
+def _with_implied_tags(part: Part) -> Part:
+    spec, needs = part.spec, part.spec.needs
+    if not spec.container or "apptainer" in needs.tags:
+        return part
+    needs = structs.replace(needs, tags=(*needs.tags, "apptainer"))
+    return structs.replace(part, spec=structs.replace(spec, needs=needs))
 
 
 def _checking_effort(part: Part) -> int:

@@ -18,6 +18,7 @@ FAILED, WRONG_CALL, UNREACHABLE, INTERRUPTED, BROKEN_PIPE = 1, 2, 3, 130, 141
 _COMMANDS = {
     "run": "running",
     "check": "submitting",
+    "convert": "converting",
     "submit": "submitting",
     "status": "controlling",
     "ps": "inspecting",

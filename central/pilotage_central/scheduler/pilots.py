@@ -14,6 +14,7 @@ from pilotage_common.messages import Attribute, Offer, Tier
 from pilotage_common.resources import Resources
 from pilotage_common.states import State
 from pilotage_common.units import MB
+from pilotage_jdl import glue
 
 # What `Requirements` reads as the time left on a pilot that has no end.
 _FOREVER = 10**9
@@ -84,13 +85,14 @@ class Pilot:
     def time_left(self, now: float) -> float | None:
         return None if self.ends_at is None else max(0.0, self.ends_at - now)
 
-    def attributes_at(self, now: float) -> dict[str, Attribute]:
+    def attributes_at(self, now: float) -> dict[str, object]:
+        """Only `Requirements` and `Rank` ask, so other jobs never pay for the Glue names."""
         left = self.time_left(now)
         self.attributes["timeleft"] = self.attributes["ttl"] = (
             _FOREVER if left is None else int(left)
         )
         self.attributes["freecores"] = self.offer.free.cores
-        return self.attributes
+        return glue.answer(self.attributes)
 
     def names(self, attribute: str) -> tuple[str, ...]:
         value = self.attributes.get(attribute, ())
