@@ -5,8 +5,8 @@ import sys
 import time
 
 import psutil
-from harness import HERE, hyperqueue, medians, pilotage, submit, time_ours
 
+from harness import HERE, hyperqueue, medians, pilotage, submit, time_ours
 from pilotage import State
 from support.grid import until
 
@@ -80,7 +80,7 @@ def census():
             return found.job.wall_seconds
 
         with pilotage() as grid:
-            on, off = medians(15, lambda: wall_time(grid, True), lambda: wall_time(grid, False))  # noqa: B023
+            on, off = medians(15, lambda: wall_time(grid, True), lambda: wall_time(grid, False))
         yield (
             f"Census of 2,000 x {name}",
             f"{on:.3f} s",

@@ -42,15 +42,16 @@ def pilot_of(grid, *flags, inside=None, **settings):
 
 class TestDelegated:
     @pytest.fixture(scope="class")
-    def grid(self, central):
+    @classmethod
+    def grid(cls, central):
         yield from pilot_of(central)
 
     def test_jobs_see_the_masks_and_limits_that_were_planned(self, grid):
         assert grid.pilot.mode == "cgroup v2 (cpu cpuset io memory pids), jobs isolated"
         files = "cpuset.cpus cpu.weight cpu.max memory.max memory.oom.group pids.max"
         script = (
-            f"cd {GROUP}; echo $(grep Cpus_allowed_list /proc/self/status | cut -f2) $(cat {files});"
-            "exec sleep 600"
+            f"cd {GROUP}; echo $(grep Cpus_allowed_list /proc/self/status | cut -f2)"
+            f" $(cat {files}); exec sleep 600"
         )
         ids, seen = [], []
         for attributes in ("CPUCores = 2; MemoryLimit = 300;", "CPUCores = 4;", "CPUCores = 1;"):
@@ -116,7 +117,8 @@ class TestAsUnderHTCondor:
     """The pilot starts in a scope, and what is delegated is the parent."""
 
     @pytest.fixture(scope="class")
-    def grid(self, central):
+    @classmethod
+    def grid(cls, central):
         yield from pilot_of(central, inside=SLOT / "job.scope", cpu_caps=True)
 
     def test_the_parent_is_used_and_caps_are_a_setting(self, grid):
@@ -126,7 +128,8 @@ class TestAsUnderHTCondor:
 
 class TestNamedWithoutCpuset:
     @pytest.fixture(scope="class")
-    def grid(self, central):
+    @classmethod
+    def grid(cls, central):
         (SLOT / "site/given").mkdir(parents=True)
         (SLOT / "site/cgroup.subtree_control").write_text("+cpu +memory +pids +io")
         yield from pilot_of(central, "--cgroup", SLOT / "site/given")
@@ -141,7 +144,8 @@ class TestNotDelegated:
     """A group that the user made is no delegation, but the slot's limit still holds."""
 
     @pytest.fixture(scope="class")
-    def grid(self, central):
+    @classmethod
+    def grid(cls, central):
         yield from pilot_of(central, "--memory=800M", inside=SLOT / "desktop/terminal")
 
     def test_polling_stops_the_offender(self, grid):

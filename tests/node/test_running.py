@@ -86,7 +86,8 @@ def test_jobs_have_their_own_cpus_folders_and_thread_counts(node):
 def test_a_job_finds_nothing_of_the_job_before(node):
     script = (
         "ls -A . ..; cat stderr; stat -c %a . stdout; case $PILOTAGE_JOB_INDEX in "
-        "1) touch left;; 3) touch ../left;; 5) chmod 500 .;; 7) echo x >&2;; 9) chmod 0 stderr;; esac"
+        "1) touch left;; 3) touch ../left;; 5) chmod 500 .;;"
+        "7) echo x >&2;; 9) chmod 0 stderr;; esac"
     )
     jobs = node.wait(node.submit(script, 'Count = 12; CPUCores = "all";'))
     for job in jobs:
@@ -131,8 +132,8 @@ def test_a_job_that_exits_0_when_killed_is_still_killed(node):
 
 
 def test_output_is_bytes_and_keeps_head_and_tail(node):
-    script = r"printf 'head\377\000'; head -c 600000000 /dev/zero; sleep 1.5; du -m stdout >&2; printf tail"
-    [job] = node.wait(node.submit(script + "; exit 3"))
+    script = r"printf 'head\377\000'; head -c 600000000 /dev/zero; sleep 1.5; du -m stdout >&2"
+    [job] = node.wait(node.submit(script + "; printf tail; exit 3"))
     output = node.output(job.id)
     assert (job.reason, job.exit_code) == ("exit_code", 3)
     assert output.startswith(b"head\xff\0")

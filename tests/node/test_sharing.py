@@ -51,7 +51,8 @@ def test_shared_pages_count_once(small):
 
 
 def test_writing_to_shared_pages_is_noticed(small):
-    code = "vec($m, 150 * 2**20, 8) = 1; fork for 1..3; sleep 1; vec($m, $_ * 4096, 8) = 1 for 1..38000"
+    code = "vec($m, 150 * 2**20, 8) = 1; fork for 1..3; sleep 1;"
+    code += "vec($m, $_ * 4096, 8) = 1 for 1..38000"
     [job] = small.wait(small.submit(payloads.perl(f"{code}; sleep 60"), "Memory = 200;"))
     assert job.reason == "memory"
 

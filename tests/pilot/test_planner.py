@@ -184,6 +184,17 @@ def test_only_the_offender_is_preempted_and_before_the_limit(rate):
     assert 100 * MB < hog.peak_memory < GB - 600 * MB
 
 
+def test_when_requests_alone_fill_the_slot_the_newcomer_goes():
+    node = Node(cores=4, memory=GB, stalls_at_limit=True)
+    for _ in range(3):
+        node.set(node.add(memory=256 * MB), memory=250 * MB)
+    node.run(5)
+    newcomer = node.add(memory=256 * MB)
+    node.set(newcomer, growth=100 * MB)
+    node.run(3)
+    assert node.told(Stop) == [newcomer]
+
+
 def test_filling_a_request_quickly_is_no_offence():
     node = Node(cores=1, memory=GB)
     job = node.add(memory=850 * MB)

@@ -15,7 +15,8 @@ def grow(megabytes_a_second=None):
     pause = f"select(undef, undef, undef, 0.01) while $n * 8 > (now() - $t) * {megabytes_a_second};"
     return perl(
         'sub now { open my $f, "/proc/uptime"; 0 + <$f> } $t = now(); print "growing\\n";'
-        f"while (1) {{ vec($m[$n++], 8 * 2**20 - 1, 8) = 1; {pause if megabytes_a_second else ''} }}"
+        f"while (1) {{ vec($m[$n++], 8 * 2**20 - 1, 8) = 1;"
+        f"{pause if megabytes_a_second else ''} }}"
     )
 
 

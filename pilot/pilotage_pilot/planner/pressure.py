@@ -54,7 +54,8 @@ def victims(
         elif guests:
             claim = min(guests, key=lambda each: each.tenant.cpu_seconds / max(1, each.used))
         elif used >= supply.limit:
-            claim = max(left.values(), key=lambda each: each.used / max(1, each.request))
+            all_excess = [each._replace(request=0) for each in left.values()]
+            claim = left[max(all_excess, key=_scorer(all_excess, weights, now)).tenant]
         else:
             return
         del left[claim.tenant]
