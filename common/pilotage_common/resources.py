@@ -12,13 +12,15 @@ MAX_CORES = 65536
 MAX_SIZE = 1024 * TB
 MAX_SECONDS = 3650 * DAY
 MAX_EXPRESSION_LENGTH = 65536
+MAX_LABEL_LENGTH = 200
+MAX_AMOUNT = 1e15  # of a named resource
 
 Size = Annotated[int, Meta(ge=0, le=MAX_SIZE)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 _Cores = Annotated[int, Meta(ge=1, le=MAX_CORES)]
 _Expression = Annotated[str, Meta(max_length=MAX_EXPRESSION_LENGTH)]
-_Label = Annotated[str, Meta(max_length=200)]
-_Amount = Annotated[float, Meta(gt=0, le=1e15)]
+_Label = Annotated[str, Meta(max_length=MAX_LABEL_LENGTH)]
+_Amount = Annotated[float, Meta(gt=0, le=MAX_AMOUNT)]
 
 
 class Resources(Struct, frozen=True, array_like=True, gc=False):

@@ -23,7 +23,8 @@ _SHARED = _names(
 )
 _ONLY_OURS = _names(
     """Count Memory MemoryLimit Disk GPUs Oversubscribe Profile Container Pinning MinTime Variables
-    Group ExpandedEnvironment InlineFiles Validation DataInputs DataList DataOutputs SplitInputs"""
+    Group ExpandedEnvironment InlineFiles Validation DataInputs DataList DataOutputs SplitInputs
+    Partition Uses Workload"""
 )
 # We read these too, but on their own they are signs of the dialect that they come from.
 _BORROWED = _names(

@@ -7,7 +7,7 @@ from typing import TypeVar
 from pilotage_common.checks import check_relative_path
 from pilotage_common.data import CATALOGUE_SCHEME
 from pilotage_common.errors import InvalidError
-from pilotage_common.resources import MAX_CORES, MAX_SECONDS, MAX_SIZE
+from pilotage_common.resources import MAX_AMOUNT, MAX_CORES, MAX_LABEL_LENGTH, MAX_SECONDS, MAX_SIZE
 from pilotage_common.spec import MAX_RETRIES
 from pilotage_common.units import MB, format_duration, format_size, parse_duration, parse_size
 from pilotage_jdl.source import shortened
@@ -85,6 +85,20 @@ def assignment(text: str) -> tuple[str, str]:
     if not equals or len(name.split()) != 1:
         raise InvalidError(f'{shortened(text)!r} sets no variable: write it like "NAME=value"')
     return name.strip(), value
+
+
+def label(text: str) -> str:
+    if len(text := text.strip()) > MAX_LABEL_LENGTH:
+        raise InvalidError(f"{shortened(text)!r} is longer than {MAX_LABEL_LENGTH} characters")
+    return text
+
+
+def counted_resource(text: str) -> tuple[str, float]:
+    name, equals, amount = text.partition("=")
+    number = real(amount) if equals else 1.0
+    if len(name.split()) != 1 or not 0 < number <= MAX_AMOUNT:
+        raise InvalidError(f'{shortened(text)!r} is no resource: write it like "db" or "wan=20"')
+    return label(name), number
 
 
 def is_address(text: str) -> bool:

@@ -25,6 +25,13 @@ def test_defaults(read):
     assert description.warnings == ()
 
 
+def test_what_the_policy_reads(job):
+    needs = job(RUN + 'Partition = "gpu"; Uses = {"db", "wan = 2.5"}; Workload = "reco"').needs
+    assert needs == Needs(partition="gpu", uses=(("db", 1), ("wan", 2.5)), workload="reco")
+    with pytest.raises(InvalidError, match='write it like "db" or "wan=20"'):
+        job(RUN + 'Uses = "wan=0"')
+
+
 def test_every_need(job):
     spec = job(
         RUN

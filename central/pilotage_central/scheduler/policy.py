@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pilotage_common.resources import MAX_AMOUNT
 from pilotage_common.toml_files import ByteCount, Duration
 from pilotage_common.units import DAY, HOUR, MINUTE
 
@@ -13,7 +14,7 @@ SAMPLE_WINDOW = 256  # a workload's latest jobs, from which it is estimated
 ANY_SITE = "*"
 
 _Count = Annotated[int, Meta(ge=0)]
-_Amount = Annotated[float, Meta(ge=0, le=1e15)]
+_Amount = Annotated[float, Meta(ge=0, le=MAX_AMOUNT)]
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Share = Annotated[float, Meta(ge=1e-6, le=1e9)]
 

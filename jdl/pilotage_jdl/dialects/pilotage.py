@@ -211,6 +211,9 @@ def _read_needs(job: Attributes) -> Needs:
         packages=job.words("Packages"),
         priority=job.parsed(values.priority, "Priority") or 0,
         oversubscribe=job.flag("Oversubscribe") is not False,
+        partition=job.parsed(values.label, "Partition") or "",
+        uses=tuple(dict(job.each(values.counted_resource, "Uses")).items()),
+        workload=job.parsed(values.label, "Workload") or "",
     )
     if needs.memory_limit is not None and (needs.memory or 1) > needs.memory_limit:
         raise job.error("MemoryLimit", "is 0 or below Memory", "raise it, or lower Memory")

@@ -151,6 +151,9 @@ def _needs(needs: Needs) -> _Record:
         "Rank": needs.rank and _Code(needs.rank),
         "Priority": needs.priority,
         "Oversubscribe": not needs.oversubscribe and _Code("false"),
+        "Partition": needs.partition,
+        "Uses": tuple(f"{name}={amount!r}" for name, amount in needs.uses),
+        "Workload": needs.workload,
     }
 
 
