@@ -79,7 +79,7 @@ class Demand:
     def _submit_traced(self, job: TraceJob, time: float) -> None:
         part = Part(JobSpec(Command(job.executable), needs=Needs(job.cores, ttl=job.ttl)))
         if submission := self._submit(part, f"user{job.owner}", "default", time):
-            order = Order("trace", submission, job.seconds * self._slowest)
+            order = Order("trace", submission, max(job.seconds, 1) * self._slowest)
             self.orders[submission.record.id] = order
 
     def _submit_workload(self, workload: Workload) -> None:

@@ -2,12 +2,14 @@
 
 import gzip
 import zlib
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from pilotage_common.errors import InvalidError
 
 _FIELDS = 14
+_numbers = itemgetter(1, 3, 4, 7, 8)
 
 
 class TraceJob(NamedTuple):
@@ -29,15 +31,15 @@ def read_trace(path: Path) -> list[TraceJob]:
                     jobs.append(_job(fields, f"{path}:{number}"))
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidError(f"cannot read {path}: {error}") from None
-    jobs = sorted((job for job in jobs if job.seconds > 0), key=lambda job: job.submitted)
+    jobs = sorted((job for job in jobs if job.seconds >= 0), key=lambda job: job.submitted)
     if not jobs:
         raise InvalidError(f"{path} holds no job that ran")
-    return [job._replace(submitted=job.submitted - jobs[0].submitted) for job in jobs]
+    return [TraceJob(job.submitted - jobs[0].submitted, *job[1:]) for job in jobs]
 
 
 def _job(fields: list[str], place: str) -> TraceJob:
     try:
-        submitted, seconds, used, asked, ttl = (int(float(fields[n])) for n in (1, 3, 4, 7, 8))
+        submitted, seconds, used, asked, ttl = map(int, map(float, _numbers(fields)))
         cores = max(1, asked if asked > 0 else used)
         return TraceJob(submitted, seconds, cores, ttl if ttl > 0 else None, fields[11], fields[13])
     except (ValueError, IndexError, OverflowError):

@@ -1,4 +1,4 @@
-"""When a submission will finish, if it keeps the cores that it has now.
+"""When a submission will finish, going by the cores that it has and by its fair share.
 
 Run times are taken to be log-normal, and scaled to each job's CPU. The jobs that have finished are
 the shorter ones, so the fit also counts the running jobs, as lower bounds.
@@ -10,13 +10,14 @@ from math import erfc, exp, log, pi, sqrt
 from typing import NamedTuple
 
 from pilotage_central.scheduler.pilots import Pilot
-from pilotage_central.scheduler.records import Tally
+from pilotage_central.scheduler.records import Attempt, CpuRecord, Tally
 from pilotage_central.scheduler.work import Submission
 from pilotage_common.control import Forecast
 from pilotage_common.states import State
 
 _LEAST_JOBS = 5
 _SAMPLED = 64  # running jobs, so that the cost does not grow with the submission
+_NEIGHBOURHOODS = 16  # pilots, on which its rivals are looked for
 _BRIEF_SECONDS = 1  # jobs that central seldom sees running
 _LEAST_SPREAD = 0.02
 _DOUBT = 0.2  # for the cores that it will have
@@ -24,7 +25,8 @@ _DOUBT = 0.2  # for the cores that it will have
 
 class _Running(NamedTuple):
     elapsed: float
-    slowness: float  # of its CPU
+    slowness: float  # of its CPU,
+    doubt: float  # and the variance of that
 
 
 def forecast(submission: Submission, pilots: Mapping[str, Pilot], now: float) -> Forecast | None:
@@ -39,10 +41,16 @@ def forecast(submission: Submission, pilots: Mapping[str, Pilot], now: float) ->
     if not running and not record.counts[State.ASSIGNED]:
         return None
     level, spread = _moments(tally.jobs, tally.log_sum, tally.log_squares)
-    sample = [] if exp(level) < _BRIEF_SECONDS else _sample(submission, pilots, now)
-    if sample:
+    attempts = [] if exp(level) < _BRIEF_SECONDS else _some_running(submission)
+    if attempts:
+        cpus = [pilots[each.pilot].cpu for each in attempts]
+        sample = [
+            _Running(max(1e-3, now - (each.started_at or now)), cpu.slowness, _doubt(cpu))
+            for each, cpu in zip(attempts, cpus, strict=True)
+        ]
         level, spread = _fit(tally, sample, running / len(sample))
-        left = _time_left(sample, running / len(sample), waiting, level, spread)
+        effective = waiting / _growth(attempts, pilots)
+        left = _time_left(sample, running / len(sample), effective, level, spread)
     else:
         ended = record.count - submission.unfinished
         left = (now - tally.started_at) * (running + waiting) / max(1, ended)
@@ -50,13 +58,24 @@ def forecast(submission: Submission, pilots: Mapping[str, Pilot], now: float) ->
     return Forecast(now + left / margin, now + left, now + left * margin)
 
 
-def _sample(submission: Submission, pilots: Mapping[str, Pilot], now: float) -> list[_Running]:
+def _some_running(submission: Submission) -> list[Attempt]:
     spaced = islice(submission.live.values(), 0, None, len(submission.live) // _SAMPLED + 1)
-    attempts = [job.attempt for job in spaced if job.record.state is State.RUNNING]
-    return [
-        _Running(max(1e-3, now - (each.started_at or now)), pilots[each.pilot].cpu.slowness)
-        for each in attempts
-    ]
+    return [job.attempt for job in spaced if job.record.state is State.RUNNING]
+
+
+def _doubt(cpu: CpuRecord) -> float:
+    return cpu.variance if cpu.jobs or cpu.score else 0
+
+
+def _growth(attempts: list[Attempt], pilots: Mapping[str, Pilot]) -> float:
+    """Its cores from now on, over those it has: half-way to its share among its neighbours."""
+    mine = pilots[attempts[0].pilot].jobs[attempts[0].token].job_class.account
+    hosts = {pilots[each.pilot] for each in attempts[:: len(attempts) // _NEIGHBOURHOODS + 1]}
+    neighbours = {each.job_class.account for host in hosts for each in host.jobs.values()}
+    if not mine.held:
+        return 1
+    due = mine.entitlement([each for each in neighbours if each.parent is mine.parent])
+    return sqrt(min(4, max(0.25, due / mine.held)))
 
 
 def _moments(number: float, total: float, squares: float) -> tuple[float, float]:
@@ -72,9 +91,9 @@ def _above(z: float) -> float:
 def _fit(tally: Tally, sample: list[_Running], weight: float) -> tuple[float, float]:
     """Expectation-maximisation for a normal distribution with values known only as bounds."""
     level, spread = _moments(tally.jobs, tally.log_sum, tally.log_squares)
-    for _ in range(12):
+    for _ in range(25):
         total, squares = tally.log_sum, tally.log_squares
-        for elapsed, slowness in sample:
+        for elapsed, slowness, _ in sample:
             bound = log(elapsed) - slowness
             z = (bound - level) / spread
             hazard = z if z > 20 else exp(-z * z / 2) / sqrt(2 * pi) / _above(z)
@@ -85,20 +104,21 @@ def _fit(tally: Tally, sample: list[_Running], weight: float) -> tuple[float, fl
 
 
 def _time_left(
-    sample: list[_Running], weight: float, waiting: int, level: float, spread: float
+    sample: list[_Running], weight: float, waiting: float, level: float, spread: float
 ) -> float:
     """The time by which, as likely as not, no job is left."""
 
     def outlasts(job: _Running, seconds: float) -> float:
-        return _above((log(seconds) - level - job.slowness) / spread)
+        return _above((log(seconds) - level - job.slowness) / sqrt(spread**2 + job.doubt))
 
     def excess(job: _Running, seconds: float) -> float:
         """The mean time that a job there runs beyond `seconds`, over its mean time."""
-        z = (log(seconds) - level - job.slowness) / spread
-        return max(0.0, _above(z - spread) - seconds / mean(job) * _above(z))
+        own = sqrt(spread**2 + job.doubt)
+        z = (log(seconds) - level - job.slowness) / own
+        return max(0.0, _above(z - own) - seconds / mean(job) * _above(z))
 
     def mean(job: _Running) -> float:
-        return exp(level + job.slowness + spread**2 / 2)
+        return exp(level + job.slowness + (spread**2 + job.doubt) / 2)
 
     rest = [mean(job) * excess(job, job.elapsed) / outlasts(job, job.elapsed) for job in sample]
     slots = list(zip(rest, map(mean, sample), strict=True))

@@ -5,7 +5,7 @@ submission where submissions go side by side.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -50,6 +50,13 @@ class Account:
         """Of two siblings, the lesser goes first."""
         load = (self.held + _HISTORY_WEIGHT * self.history) / self.share
         return -self.priority, load, self.serial, self
+
+    def entitlement(self, siblings: Collection["Account"]) -> float:
+        """The cores that it would come to hold, of all that these hold. It is one of them."""
+        hungry = [each for each in siblings if each.active or each.order or each is self]
+        past = _HISTORY_WEIGHT * sum(each.history for each in hungry)
+        load = (sum(each.held for each in siblings) + past) / sum(each.share for each in hungry)
+        return load * self.share - _HISTORY_WEIGHT * self.history
 
     def held_at(self, site: str | None) -> float:
         return self.held if site is None or self.at_site is None else self.at_site[site]
