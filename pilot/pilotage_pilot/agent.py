@@ -105,13 +105,22 @@ class Agent:
         self.reporter.write_log(self.id)
 
     def carry_out(self) -> None:
+        for job in self._instruct():
+            self._begin(job)
+
+    def _begin(self, job: Job) -> None:
+        task = asyncio.create_task(self._work(job))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _instruct(self) -> list[Job]:
+        """Carries out every instruction but `Start`, and returns the jobs to start."""
+        starting = []
         for instruction in self.planner.take_instructions():
             token = instruction.tenant.token
             job = self.jobs[token]
             if isinstance(instruction, Start):
-                task = asyncio.create_task(self._run(job))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+                starting.append(job)
             elif isinstance(instruction, GiveBack):
                 del self.jobs[token]
                 self.reporter.tell(messages.Returned(token, instruction.why))
@@ -124,6 +133,7 @@ class Agent:
                 self._attempts.adjust(job)
                 if instruction.event:
                     self.reporter.tell(messages.Noted(token, instruction.event, instruction.detail))
+        return starting
 
     def _accept(self, assign: Assign, now: float) -> None:
         self.reporter.assigns_seen += 1
@@ -181,7 +191,14 @@ class Agent:
         self.reporter.tell(messages.Peeked(peek.request, data, offset))
         self.reporter.hurry()
 
-    async def _run(self, job: Job) -> None:
+    async def _work(self, job: Job) -> None:
+        """Goes straight on to a job that gets this one's cores, which are idle until it starts."""
+        while starting := await self._run(job):
+            job = starting.pop()
+            for other in starting:
+                self._begin(other)
+
+    async def _run(self, job: Job) -> list[Job]:
         tenant = job.tenant
         try:
             report = await self._attempts.run(job)
@@ -192,10 +209,11 @@ class Agent:
         self.jobs_run += 1
         self.busy_at = now = time.monotonic()
         self.planner.release(tenant, now)
-        self.carry_out()
+        starting = self._instruct()
         del self.jobs[tenant.token]
         self.reporter.finished(job, report)
         self.reporter.hurry()
+        return starting
 
     def _launched(self, job: Job) -> None:
         self.reporter.started(job)

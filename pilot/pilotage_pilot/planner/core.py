@@ -170,7 +170,7 @@ class Planner:
         self._steer_guests()
         for tenant in [each for each in self.queue.values() if now - each.since >= _PATIENCE]:
             self.give_back(tenant.token, "it waited on its pilot for too long")
-            if tenant.guest:
+            if tenant.guest and self._slack.wanted_cores:  # so the next would not fit either
                 self._no_guests_until = now + _GUEST_BACK_OFF
         self._fill(now)
         self._admit_guests([each for each in self.queue.values() if each.guest], now)

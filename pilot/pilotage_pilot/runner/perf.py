@@ -141,10 +141,14 @@ class TreeClock:
     def __init__(self) -> None:
         flags = _INHERIT | _EXCLUDE_KERNEL | _EXCLUDE_HV  # a clock runs in the kernel all the same
         self._descriptor = _open_event(-1, flags, event=_TASK_CLOCK)
+        self._reading = 0.0
+        self.lap()
 
-    def seconds(self) -> float:
-        """Only the difference between two readings has a meaning."""
-        return int.from_bytes(os.read(self._descriptor, 8), "little") / 1e9 - time.process_time()
+    def lap(self) -> float:
+        """Returns the seconds since the last call, less the caller's own."""
+        counted = int.from_bytes(os.read(self._descriptor, 8), "little") / 1e9
+        before, self._reading = self._reading, counted - time.process_time()
+        return self._reading - before
 
 
 def _open_event(

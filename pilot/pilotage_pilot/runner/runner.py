@@ -70,7 +70,7 @@ class Runner:
         if cgroups is None:
             with suppress(OSError):
                 self._clock = TreeClock()
-        self._pilot_gone = False
+        self._pilot_gone = self._has_children = False
         self._census: Census | None = None
         self._exit = Exit()
         self._kill_at = inf
@@ -96,7 +96,7 @@ class Runner:
     def _run(self, launch: Launch) -> Exit:
         self._exit = outcome = Exit()
         self._kill_at = inf
-        began, clocked = time.monotonic(), self._clock.seconds() if self._clock else 0
+        began = time.monotonic()
         try:
             if launch.cpus != self._cpus:
                 os.sched_setaffinity(0, launch.cpus)
@@ -116,7 +116,7 @@ class Runner:
         os.close(stdout)
         os.close(stderr)
         self._end_census()
-        clocked = self._clock.seconds() - clocked if self._clock else 0
+        clocked = self._clock.lap() if self._clock else 0
         reaped = outcome.reaped_seconds
         outcome.cpu_seconds = clocked if clocked > _CLEARLY_MORE * reaped + _LINGER else reaped
         outcome.streams, outcome.tidy = self._folders.leave(launch)
@@ -148,15 +148,16 @@ class Runner:
     def _wait_for(self, pid: int) -> int:
         while True:
             self._sleep(self._kill_at)
-            if pid in (ended := self._reap()[0]):
+            if pid in (ended := self._reap()):
                 return os.waitstatus_to_exitcode(ended[pid])
 
     def _clear_leftovers(self, grace: float) -> None:
         warn_at = time.monotonic() + _LINGER
-        while self._reap()[1]:
+        while self._has_children:
             if self._kill_at == inf and time.monotonic() >= warn_at:
                 self._terminate(grace)
             self._sleep(warn_at if self._kill_at == inf else self._kill_at)
+            self._reap()
 
     def _sleep(self, until: float) -> None:
         """Waits for a child to end or for the time, and obeys the pilot meanwhile."""
@@ -193,16 +194,17 @@ class Runner:
         me = os.getpid()
         family.signal_each([-1] if me == 1 else family.descendants(me), number)
 
-    def _reap(self) -> tuple[dict[int, int], bool]:
-        """Returns the statuses of children that have ended, and whether any child is left."""
+    def _reap(self) -> dict[int, int]:
+        """Returns the statuses of the children that have ended."""
         outcome, ended = self._exit, dict[int, int]()
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
-                return ended, False
-            if not pid:
-                return ended, True
+                pid = -1
+            if pid <= 0:
+                self._has_children = pid == 0
+                return ended
             ended[pid] = status
             outcome.reaped_seconds += usage.ru_utime + usage.ru_stime
             outcome.largest_process = max(outcome.largest_process, _peak_memory(usage))
