@@ -16,6 +16,8 @@ class Home:
         self.config = self.root / "config.toml"
         self.private = self.root / "private"
         self.files = self.private / "files"
+        self.centrals = self.private / "centrals"
+        self.database = self.private / "store.sqlite"
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             self.private.mkdir(mode=0o700, exist_ok=True)
@@ -26,7 +28,7 @@ class Home:
         return self.root / f"{account}.toml"
 
     def default_store(self) -> str:
-        database = self.private / "store.sqlite"
+        database = self.database
         if self.profile("admin").exists() and not database.exists():
             raise InvalidError(
                 f"{self.root} has been used with another store. Name it with --store, or start "
@@ -35,13 +37,16 @@ class Home:
         return f"sqlite://{database}"
 
 
-def write_secret(path: Path, content: bytes) -> None:
+def write_secret(path: Path, content: bytes, *, replace: bool = True) -> None:
     """Readers see the old content or all of the new, and only the owner can read either."""
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    os.replace(file.name, path)
+    try:
+        (os.replace if replace else os.link)(file.name, path)
+    finally:
+        Path(file.name).unlink(missing_ok=True)
 
 
 def split_address(text: str) -> tuple[str, int | None]:

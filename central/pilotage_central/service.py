@@ -13,20 +13,23 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
+from pilotage_central.addresses import Addresses
 from pilotage_central.auth.accounts import Accounts, may_control
+from pilotage_central.auth.audit import AuditLog
+from pilotage_central.auth.issuers import Issuers
 from pilotage_central.metrics import Metrics
 from pilotage_central.scheduler.core import Scheduler
 from pilotage_central.scheduler.work import Changes, Submission
 from pilotage_central.settings import Settings
 from pilotage_central.store import layout, loading
-from pilotage_central.store.engine import Engine, StoreUnavailableError
+from pilotage_central.store.engine import Engine
 from pilotage_central.store.files import Files
 from pilotage_central.store.journal import Journal, Writes
 from pilotage_central.store.saving import save
 from pilotage_common.api import User
 from pilotage_common.errors import NotFoundError
 from pilotage_common.ids import Target
-from pilotage_common.messages import CentralMessage, Peeked
+from pilotage_common.messages import CentralMessage, Peeked, Welcome
 
 log = logging.getLogger(__name__)
 attempt_log = logging.getLogger("pilotage_central.attempts")
@@ -47,10 +50,15 @@ class Link(Protocol):
 
 
 class Central:
-    def __init__(self, engine: Engine, files: Files, settings: Settings) -> None:
+    def __init__(
+        self, engine: Engine, files: Files, settings: Settings, addresses: Addresses | None = None
+    ) -> None:
         self.engine, self.files, self.settings = engine, files, settings
         self.journal = Journal(engine)
+        self.addresses = addresses or Addresses(None, "", ())
         self.accounts = Accounts(self.journal)
+        self.issuers = Issuers(settings.issuers, self.accounts, self.addresses)
+        self.audit = AuditLog(engine, self.journal)
         self.scheduler = Scheduler(settings.rules, lambda: secrets.randbits(63))
         self.metrics = Metrics(self.scheduler)
         self.links: dict[str, Link] = {}
@@ -66,18 +74,14 @@ class Central:
 
     async def load(self) -> None:
         await self.accounts.load(self.engine)
+        await self.audit.load()
         self.last_id = int(await self.engine.get(layout.LAST_ID) or 0)
         pilots, submissions = await loading.load_unfinished(self.engine)
-        self.scheduler.restore(pilots, submissions, self.now())
+        # In a thread, so that the leader's lease is renewed however long this takes.
+        await asyncio.to_thread(self.scheduler.restore, pilots, submissions, self.now())
 
     async def commit_forever(self) -> None:
         await self.journal.run(self._collect, self.metrics.commits.observe)
-
-    async def lead_forever(self) -> None:
-        while True:
-            await asyncio.sleep(1)
-            with suppress(StoreUnavailableError):
-                await self.engine.lead()
 
     async def expire_leases_forever(self) -> None:
         while True:
@@ -121,6 +125,10 @@ class Central:
             del watchers[met]
             if not watchers:
                 del self._watchers[id]
+
+    def tell_addresses(self, link: Link) -> None:
+        if len(urls := self.addresses.all) > 1:
+            link.send([Welcome(self.scheduler.rules.lease / 6, urls)])
 
     def close_revoked_links(self) -> None:
         for link in list(self.links.values()):

@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
+from pilotage_central.auth.certificates import SiteCertificate
+from pilotage_central.auth.issuers import Issuer, with_authorities
 from pilotage_central.scheduler.core import Rules
 from pilotage_common.errors import InvalidError
 from pilotage_common.toml_files import Duration, read_toml
@@ -21,6 +23,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     lease: Duration = Duration(_RULES.lease)
     reconnect: Duration = Duration(_RULES.reconnect)
     site_retries: Annotated[int, Meta(ge=0, le=1000)] = _RULES.site_retries
+    certificate: SiteCertificate | None = None
+    issuers: tuple[Issuer, ...] = ()
+    login_lifetime: Duration = Duration(30 * DAY)
 
     @property
     def rules(self) -> Rules:
@@ -29,7 +34,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
 def read_settings(path: Path) -> Settings:
     settings = read_toml(path, Settings) if path.exists() else Settings()
-    for name in ("retention", "lease"):
+    for name in ("retention", "lease", "login_lifetime"):
         if getattr(settings, name) < 1:
             raise InvalidError(f"{path}: `{name}` must be at least a second")
-    return settings
+    return structs.replace(settings, issuers=with_authorities(settings.issuers, path))

@@ -117,6 +117,7 @@ PilotMessage = Hello | Offer | Started | Progress | Noted | Finished | Returned 
 
 class Welcome(_Message):
     heartbeat_seconds: float
+    centrals: tuple[str, ...] = ()  # where to look when this one is lost
 
 
 class Refusal(_Message):

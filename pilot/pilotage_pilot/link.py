@@ -5,7 +5,7 @@ import hashlib
 import logging
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from itertools import cycle
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -15,14 +15,16 @@ from msgspec.msgpack import Decoder, encode
 
 from pilotage_common.api import PREFIX
 from pilotage_common.errors import RefusedError
-from pilotage_common.messages import MAX_FRAME, CentralMessage, Hello, PilotMessage
+from pilotage_common.messages import MAX_FRAME, CentralMessage, Hello, PilotMessage, Welcome
+from pilotage_common.networks import proxy_for
 from pilotage_common.profiles import Profile
 from pilotage_common.units import MB
 from pilotage_pilot.staging.folders import open_inside
 
 log = logging.getLogger(__name__)
 
-_PING_SECONDS = 30
+_PING_SECONDS = 15  # a central whose host is lost is given up half as long again after that
+_CONNECT_SECONDS = 10
 _MAX_PAUSE = 5.0
 _AWAY = (aiohttp.ClientError, TimeoutError, ConnectionError)
 
@@ -54,12 +56,13 @@ class Link:
         self.connected = False
         self.last_error = ""
         self.ever_connected = False
-        self._urls = cycle(profile.urls)
+        self._urls = list(profile.urls)  # the leader may add to them
         self._url = profile.urls[0]
+        self._transfers: dict[asyncio.Timeout, str] = {}  # with the central that each is using
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=profile.tls_context(), limit=33),
             headers={"Authorization": f"Bearer {profile.token}"},
-            timeout=aiohttp.ClientTimeout(sock_connect=20, sock_read=300),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=300),
         )
 
     async def close(self) -> None:
@@ -67,17 +70,17 @@ class Link:
 
     async def converse(self, speaker: Speaker) -> None:
         """Returns once the speaker has nothing more to say. Raises RefusedError if turned away."""
-        pauses = _pauses()
+        pauses, strangers = _pauses(), set[str]()
         while True:
-            self._url = next(self._urls)
+            url = self._urls.pop(0)
+            self._urls.append(url)
             try:
-                return await self._converse_once(speaker)
+                return await self._converse_once(url, speaker)
             except aiohttp.ClientConnectorCertificateError as error:
-                if not self.ever_connected:
+                strangers.add(url)
+                if not self.ever_connected and strangers >= set(self._urls):
                     cause = error.certificate_error
-                    raise RefusedError(
-                        f"{self._url} is not the profile's central: {cause}"
-                    ) from None
+                    raise RefusedError(f"{url} is not the profile's central: {cause}") from None
                 self._note_absence(error)
             except aiohttp.WSServerHandshakeError as error:
                 if error.status in (401, 403):
@@ -87,11 +90,11 @@ class Link:
                 self._note_absence(error)
             if self.connected:
                 self.connected, pauses = False, _pauses()
-            await asyncio.sleep(next(pauses))
+            await asyncio.sleep(next(pauses) / len(self._urls))
 
     async def download(self, token: int, digest: str, path: Path) -> None:
         async def once(url: str) -> None:
-            async with self._session.get(url) as response:
+            async with self._session.get(url, proxy=proxy_for(url)) as response:
                 await _check(response)
                 actual = hashlib.sha256()
                 with path.open("wb") as file:
@@ -110,7 +113,7 @@ class Link:
                     yield chunk
 
         async def once(url: str) -> None:
-            async with self._session.put(url, data=chunks()) as response:
+            async with self._session.put(url, data=chunks(), proxy=proxy_for(url)) as response:
                 await _check(response)
 
         await self._persist(once, token, digest)
@@ -119,21 +122,38 @@ class Link:
         self, once: Callable[[str], Awaitable[None]], token: int, digest: str
     ) -> None:
         for pause in _pauses():
-            try:
-                await once(f"{self._url}{PREFIX}/pilot/attempts/{token}/files/{digest}")
-                return
-            except _AWAY:
-                await asyncio.sleep(pause)
+            with suppress(*_AWAY):
+                async with asyncio.timeout(None) as transfer:
+                    self._transfers[transfer] = self._url
+                    try:
+                        await once(f"{self._url}{PREFIX}/pilot/attempts/{token}/files/{digest}")
+                        return
+                    finally:
+                        del self._transfers[transfer]
+            await asyncio.sleep(pause)
 
-    async def _converse_once(self, speaker: Speaker) -> None:
-        async with self._session.ws_connect(
-            f"{self._url}{PREFIX}/pilot/link", heartbeat=_PING_SECONDS, max_msg_size=MAX_FRAME
-        ) as socket:
+    def _follow(self, leader: str) -> None:
+        """Transfers with a lost host would hang for minutes, so they start again at the leader."""
+        self._url = leader
+        for transfer, url in self._transfers.items():
+            if url != leader and not transfer.expired():
+                transfer.reschedule(0)
+
+    async def _converse_once(self, url: str, speaker: Speaker) -> None:
+        async with asyncio.timeout(2 * _CONNECT_SECONDS):
+            socket = await self._session.ws_connect(
+                f"{url}{PREFIX}/pilot/link",
+                heartbeat=_PING_SECONDS,
+                max_msg_size=MAX_FRAME,
+                proxy=proxy_for(url),
+            )
+        async with socket:
+            self._follow(url)
             await socket.send_bytes(encode([speaker.hello()]))
             self.connected = self.ever_connected = True
             self.last_error = ""
             log.info("connected to %s", self._url)
-            tasks = [asyncio.create_task(each(socket, speaker)) for each in (_listen, _speak)]
+            tasks = [asyncio.create_task(each(socket, speaker)) for each in (self._listen, _speak)]
             try:
                 ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 for task in ended:
@@ -142,22 +162,24 @@ class Link:
                 for task in tasks:
                     task.cancel()
 
+    async def _listen(self, socket: aiohttp.ClientWebSocketResponse, speaker: Speaker) -> None:
+        async for received in socket:
+            if received.type is not aiohttp.WSMsgType.BINARY:
+                break
+            try:
+                frame = _decode(received.data)
+            except DecodeError as error:
+                raise RefusedError(f"this pilot cannot understand central: {error}") from None
+            for message in frame:
+                if isinstance(message, Welcome):
+                    self._urls[:0] = [url for url in message.centrals if url not in self._urls]
+            speaker.hear(frame)
+        raise ConnectionError("the connection closed")
+
     def _note_absence(self, error: Exception) -> None:
         if not self.last_error:
             log.warning("central is away, and jobs run on: %s", error)
         self.last_error = str(error) or "no answer"
-
-
-async def _listen(socket: aiohttp.ClientWebSocketResponse, speaker: Speaker) -> None:
-    async for received in socket:
-        if received.type is not aiohttp.WSMsgType.BINARY:
-            break
-        try:
-            frame = _decode(received.data)
-        except DecodeError as error:
-            raise RefusedError(f"this pilot cannot understand central: {error}") from None
-        speaker.hear(frame)
-    raise ConnectionError("the connection closed")
 
 
 async def _speak(socket: aiohttp.ClientWebSocketResponse, speaker: Speaker) -> None:

@@ -10,6 +10,7 @@ from pilotage_central import commands, queries
 from pilotage_central.api.edge import PEOPLE, Call, Route
 from pilotage_common import api
 from pilotage_common.errors import InvalidError
+from pilotage_common.identities import Scope
 from pilotage_common.spec import Digest
 
 _Natural = Annotated[int, Meta(ge=0, lt=10**9)]
@@ -132,22 +133,22 @@ async def upload_bundle(call: Call) -> None:
 
 
 ROUTES = [
-    Route("POST", "/submissions", PEOPLE, submit),
+    Route("POST", "/submissions", PEOPLE, submit, Scope.CREATE),
     Route("GET", "/submissions", PEOPLE, submissions),
     # {id} is a submission or one job.
     Route("GET", "/submissions/{id}", PEOPLE, status),
-    Route("POST", "/submissions/{id}/kill", PEOPLE, kill),
-    Route("POST", "/submissions/{id}/resubmit", PEOPLE, resubmit),
+    Route("POST", "/submissions/{id}/kill", PEOPLE, kill, Scope.CANCEL),
+    Route("POST", "/submissions/{id}/resubmit", PEOPLE, resubmit, Scope.MODIFY),
     Route("GET", "/submissions/{id}/jobs", PEOPLE, jobs),
     Route("GET", "/submissions/{id}/files", PEOPLE, files),
-    Route("POST", "/submissions/{id}/files", PEOPLE, download_bundle),
+    Route("POST", "/submissions/{id}/files", PEOPLE, download_bundle, Scope.READ),
     Route("GET", "/submissions/{id}/files/{digest}", PEOPLE, download),
     Route("GET", "/submissions/{id}/log", PEOPLE, log),
     Route("GET", "/submissions/{id}/trace", PEOPLE, trace),
     Route("GET", "/submissions/{id}/why", PEOPLE, why),
     Route("GET", "/submissions/{id}/profile", PEOPLE, profile),
     Route("GET", "/pilots", PEOPLE, pilots),
-    Route("POST", "/files/missing", PEOPLE, missing_files),
-    Route("POST", "/files", PEOPLE, upload_bundle),
-    Route("PUT", "/files/{digest}", PEOPLE, upload),
+    Route("POST", "/files/missing", PEOPLE, missing_files, Scope.CREATE),
+    Route("POST", "/files", PEOPLE, upload_bundle, Scope.CREATE),
+    Route("PUT", "/files/{digest}", PEOPLE, upload, Scope.CREATE),
 ]

@@ -101,6 +101,7 @@ async def _converse(
     if earlier := central.links.get(id):
         earlier.close()
     central.links[id] = connection
+    central.tell_addresses(connection)
     scheduler.connect(
         PilotRecord(id, call.user.name, hello.info, hello.owner), hello.held, central.now()
     )

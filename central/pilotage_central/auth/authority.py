@@ -4,6 +4,7 @@ import ipaddress
 import ssl
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from pilotage_central.home import write_secret
 from pilotage_common.errors import InvalidError
 
-_LIFETIME = timedelta(days=20 * 365)
+SERVER_LIFETIME = timedelta(days=90)
+_AUTHORITY_LIFETIME = timedelta(days=20 * 365)
 _CLOCK_SKEW = timedelta(days=1)
 _NAME = "Pilotage CA"
 
@@ -25,7 +27,8 @@ class Authority:
         self._folder = folder
         path = folder / "authority.pem"
         if not path.exists():
-            write_secret(path, _new_authority())
+            with suppress(FileExistsError):  # another central on this home was quicker
+                write_secret(path, _new_authority(), replace=False)
         key = serialization.load_pem_private_key(path.read_bytes(), None)
         if not isinstance(key, ec.EllipticCurvePrivateKey):
             raise InvalidError(f"{path} does not hold an elliptic-curve key")
@@ -38,7 +41,7 @@ class Authority:
         names = [_general_name(host) for host in {*hosts, "localhost", "127.0.0.1", "::1"}]
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         builder = (
-            _builder("Pilotage central", key)
+            _builder("Pilotage central", key, SERVER_LIFETIME)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .add_extension(issuer, critical=False)
@@ -65,14 +68,16 @@ def _new_authority() -> bytes:
         decipher_only=False,
     )
     builder = (
-        _builder(_NAME, key)
+        _builder(_NAME, key, _AUTHORITY_LIFETIME)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(usage, critical=True)
     )
     return _bundle(key, builder.sign(key, hashes.SHA256()))
 
 
-def _builder(subject: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+def _builder(
+    subject: str, key: ec.EllipticCurvePrivateKey, lifetime: timedelta
+) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return x509.CertificateBuilder(
         issuer_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, _NAME)]),
@@ -80,7 +85,7 @@ def _builder(subject: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateB
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
         not_valid_before=now - _CLOCK_SKEW,
-        not_valid_after=now + _LIFETIME,
+        not_valid_after=now + lifetime,
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
 
 

@@ -29,6 +29,9 @@ class Engine(Protocol):
     async def scan(self, start: bytes, stop: bytes, limit: int) -> list[Row]:
         """Returns the first rows with start <= key < stop, in order."""
 
+    async def resign(self) -> None:
+        """Gives up the lease. The engine may lead again later."""
+
     async def close(self) -> None:
         """Also gives up the lease."""
 

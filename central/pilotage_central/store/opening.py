@@ -15,15 +15,34 @@ log = logging.getLogger(__name__)
 async def open_store(url: str) -> Engine:
     engine = await connect(url)
     try:
-        if not await engine.lead():
-            log.warning("another central is using this store; waiting for it to stop")
-            while not await engine.lead():
-                await asyncio.sleep(0.2)
-        await _check_format(engine)
+        if not await try_to_lead(engine):
+            await wait_to_lead(engine)
+        await check_format(engine)
     except BaseException:
         await engine.close()
         raise
     return engine
+
+
+async def try_to_lead(engine: Engine) -> bool:
+    try:
+        return await engine.lead()
+    except StoreUnavailableError:
+        return False
+
+
+async def wait_to_lead(engine: Engine) -> None:
+    told = ""
+    while True:
+        try:
+            if await engine.lead():
+                return
+            cause = "another central is using this store"
+        except StoreUnavailableError as error:
+            cause = str(error)
+        if cause != told:
+            log.warning("standing by: %s", told := cause)
+        await asyncio.sleep(0.2)
 
 
 async def connect(url: str) -> Engine:
@@ -31,20 +50,23 @@ async def connect(url: str) -> Engine:
     scheme, _, rest = url.partition("://")
     if scheme == "sqlite" and rest:
         return SqliteEngine(Path(rest))
-    if scheme not in ("redis", "rediss", "unix"):
-        raise InvalidError("a store is sqlite:///PATH, redis://HOST:PORT or rediss://HOST:PORT")
+    if scheme not in ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"):
+        raise InvalidError(
+            "a store is sqlite:///PATH, redis://HOST:PORT, rediss://HOST:PORT or "
+            "redis+sentinel://HOST:PORT,HOST:PORT/NAME"
+        )
     from pilotage_central.store.redis import RedisEngine  # slow to import
 
     engine = RedisEngine(url)
     try:
-        await engine.check_durability()
+        await engine.open()
     except (StoreUnavailableError, RefusedError) as error:
         await engine.close()
         raise RefusedError(f"cannot use the store: {error}") from None
     return engine
 
 
-async def _check_format(engine: Engine) -> None:
+async def check_format(engine: Engine) -> None:
     stored = await engine.get(layout.FORMAT_KEY)
     if stored is None:
         await engine.commit({layout.FORMAT_KEY: b"%d" % layout.FORMAT})

@@ -2,34 +2,27 @@
 
 The lease expires, and says who may take over. The fence never expires, and says who may write.
 Every script checks the fence, so a leader that was frozen past its lease can write nothing.
+A replica that is promoted may lack commits: they are numbered, so the leader notices.
 """
 
+import asyncio
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import msgpack
-from redis import RedisError
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
 from pilotage_central.store.engine import Batch, LeadLostError, Row, StoreUnavailableError
-from pilotage_common.errors import InvalidError, RefusedError
+from pilotage_central.store.redis_primary import Primary, translated
 
 LEASE_SECONDS = 4
 
 _KEYS = [f"{{pilotage}}:{name}" for name in ("fence", "lease", "rows", "keys", "commits")]
-_SAFE_SETTINGS = {
-    "appendonly": "yes",
-    "appendfsync": "always",
-    "no-appendfsync-on-rewrite": "no",
-    "maxmemory-policy": "noeviction",
-}
+_REPLICA_MILLISECONDS = 1000
 
 _LEAD = """
 local mine = redis.call('GET', KEYS[1]) == ARGV[1]
+if mine and tonumber(redis.call('GET', KEYS[5])) < tonumber(ARGV[4]) then return -2 end
 if not mine then
   if ARGV[3] == '1' then return -1 end
   if redis.call('EXISTS', KEYS[2]) == 1 then return 0 end
@@ -42,7 +35,9 @@ return 1
 # Commits are numbered, so that a copy which was slow on the network cannot undo a later one.
 _COMMIT = """
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
-if tonumber(redis.call('GET', KEYS[5])) > tonumber(ARGV[2]) then return 0 end
+local latest = tonumber(redis.call('GET', KEYS[5]))
+if latest > tonumber(ARGV[2]) then return 0 end
+if latest < tonumber(ARGV[4]) then return -2 end
 local puts, deletes = cmsgpack.unpack(ARGV[3])
 redis.call('SET', KEYS[5], ARGV[2])
 for i = 1, #puts, 2 do
@@ -64,43 +59,22 @@ return cmsgpack.pack(rows)
 _RESIGN = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1], KEYS[2]) end"
 
 
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except RedisError as error:
-        raise StoreUnavailableError(f"Redis: {error}") from error
-
-
 class RedisEngine:
-    def __init__(self, url: str) -> None:
-        try:
-            pool = BlockingConnectionPool.from_url(
-                url, max_connections=16, socket_timeout=30, retry=Retry(NoBackoff(), 1)
-            )
-        except ValueError as error:
-            raise InvalidError(f"the store's URL is wrong: {error}") from None
-        self._redis: Any = Redis.from_pool(pool)
-        self._name = secrets.token_hex(16)
-        self._leading = False
-        self._commits = 0
+    _leading: bool
+    _commits: int  # that were sent in this term
+    _acknowledged: int
 
-    async def check_durability(self) -> None:
-        """Refuses a server that could lose what it has acknowledged."""
-        with _translated():
-            settings = await self._redis.config_get(*_SAFE_SETTINGS)
-        wrong = [
-            f"set `{name} {safe}` (it is {settings.get(name)})"
-            for name, safe in _SAFE_SETTINGS.items()
-            if settings.get(name) != safe
-        ]
-        if wrong:
-            raise RefusedError(f"this Redis could lose jobs. In redis.conf, {', '.join(wrong)}")
+    def __init__(self, url: str) -> None:
+        self._primary = Primary(url)
+        self._begin_term()
+
+    async def open(self) -> None:
+        await self._primary.open()
 
     async def lead(self) -> bool:
-        answer = await self._run(_LEAD, self._name, LEASE_SECONDS, int(self._leading))
-        if answer < 0:
-            raise LeadLostError
+        arguments = (self._name, LEASE_SECONDS, int(self._leading), self._acknowledged)
+        # A renewal needs no replica, since the fence is on them already.
+        answer = await self._write(_LEAD, *arguments, replicated=not self._leading)
         self._leading = bool(answer)
         return self._leading
 
@@ -112,25 +86,59 @@ class RedisEngine:
         # Lua's MessagePack predates the binary type.
         packed = b"".join(msgpack.packb(each, use_bin_type=False) for each in (puts, deletes))
         self._commits += 1
-        if not await self._run(_COMMIT, self._name, self._commits, packed):
+        if not await self._write(_COMMIT, self._name, self._commits, packed, self._acknowledged):
             raise LeadLostError
+        self._acknowledged = self._commits
 
     async def get(self, key: bytes) -> bytes | None:
-        with _translated():
-            value: bytes | None = await self._redis.hget(_KEYS[2], key)
+        with translated():
+            value: bytes | None = await self._primary.redis.hget(_KEYS[2], key)
         return value
 
     async def scan(self, start: bytes, stop: bytes, limit: int) -> list[Row]:
         packed = await self._run(_SCAN, start, stop, limit)
         return list(msgpack.unpackb(packed, raw=True, use_list=False))
 
+    async def resign(self) -> None:
+        name, was_leading = self._name, self._leading
+        self._begin_term()
+        if was_leading:
+            with suppress(StoreUnavailableError, TimeoutError):
+                async with asyncio.timeout(1):  # else the lease runs out by itself
+                    await self._run(_RESIGN, name)
+
     async def close(self) -> None:
-        if self._leading:
-            self._leading = False
-            with suppress(StoreUnavailableError):
-                await self._run(_RESIGN, self._name)
-        await self._redis.aclose()
+        await self.resign()
+        await self._primary.close()
+
+    def _begin_term(self) -> None:
+        """Under a new name, so that nothing that is still on its way from the old one counts."""
+        self._name = secrets.token_hex(16)
+        self._leading = False
+        self._commits = self._acknowledged = 0
+
+    async def _write(
+        self, script: str, *arguments: bytes | str | int, replicated: bool = True
+    ) -> int:
+        wanted = self._primary.replicas if replicated else 0
+        if wanted:
+            with translated():
+                # WAIT speaks only for the writes of its own connection.
+                both = self._primary.redis.pipeline(transaction=False)
+                both.eval(script, len(_KEYS), *_KEYS, *arguments)
+                answer, copies = await both.wait(wanted, _REPLICA_MILLISECONDS).execute()
+        else:
+            answer, copies = await self._run(script, *arguments), 0
+        if answer == -2:
+            raise LeadLostError("Redis has lost writes that it had acknowledged")
+        if answer < 0:
+            raise LeadLostError
+        if answer and copies < wanted:
+            raise StoreUnavailableError(
+                f"Redis: {copies} replicas confirm, and `replicas` is {wanted}"
+            )
+        return int(answer)
 
     async def _run(self, script: str, *arguments: bytes | str | int) -> Any:
-        with _translated():
-            return await self._redis.eval(script, len(_KEYS), *_KEYS, *arguments)
+        with translated():
+            return await self._primary.redis.eval(script, len(_KEYS), *_KEYS, *arguments)

@@ -61,6 +61,10 @@ class SqliteEngine:
         query = "SELECT key, value FROM rows WHERE key >= ? AND key < ? ORDER BY key LIMIT ?"
         return self._read(query, start, stop, limit)
 
+    async def resign(self) -> None:
+        self._leading = False
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
+
     async def close(self) -> None:
         self._leading = False
         self._syncer.shutdown()

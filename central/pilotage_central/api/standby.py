@@ -1,0 +1,25 @@
+"""What a central that does not lead answers."""
+
+from aiohttp import web
+
+from pilotage_central.api.edge import as_json
+from pilotage_common.api import Problem
+
+_METRICS = """\
+# HELP pilotage_leader Whether this central leads
+# TYPE pilotage_leader gauge
+pilotage_leader 0
+"""
+
+
+def make_standby_app() -> web.Application:
+    async def answer(request: web.Request) -> web.Response:
+        if request.path == "/metrics":
+            return web.Response(text=_METRICS)
+        if request.path == "/health":
+            return as_json({"status": "standby"}, 503)
+        return as_json(Problem("this central stands by, and does not lead"), 503)
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", answer)
+    return app
