@@ -177,7 +177,7 @@ class Attempts:
             files, problem = await self._stage_out(job, job.transit)
             if problem and ending.reason is None:
                 ending = structs.replace(problem, exit_code=ending.exit_code)
-        result = Result(ending, endings.usage_of(job, exit), files, endings.census_of(exit))
+        result = Result(ending, endings.usage_of(job, exit), files, endings.census_of(job, exit))
         return Finished(job.tenant.token, result, requeue, before_command=exit.step == "prologue")
 
     async def _stage_out(

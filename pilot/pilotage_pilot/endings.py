@@ -55,7 +55,7 @@ def usage_of(job: Job, exit: Exit) -> Usage:
     )
 
 
-def census_of(exit: Exit) -> Census | None:
+def census_of(job: Job, exit: Exit) -> Census | None:
     if exit.census is None:
         return None
     if "refused" in exit.census:
@@ -67,7 +67,9 @@ def census_of(exit: Exit) -> Census | None:
     unseen = (
         f"The kernel dropped {counted(lost, 'record')}, so the figures are low." if lost else ""
     )
-    return Census(msgspec.convert(exit.census["programs"], tuple[Program, ...]), unseen)
+    if not set(job.tenant.cpus) <= set(exit.census["cpus"]):
+        unseen += " The job was moved to other CPUs, where nothing was recorded."
+    return Census(msgspec.convert(exit.census["programs"], tuple[Program, ...]), unseen.strip())
 
 
 def _kernel_kill(job: Job, exit: Exit) -> Cause | None:

@@ -70,8 +70,8 @@ class Launcher:
             grace=float(premises.settings.grace),
             idle_priority=tenant.idle_priority and "cpu" not in premises.controllers,
             cgroup=job.group.leaf if job.group else "",
-            # A guest or a resumed job moves, and any job may widen its own mask for a moment.
-            census_cpus=premises.all_cpus if spec.profile else (),
+            # Each recorded CPU adds to the cost of every fork. Only a guest is sure to move.
+            census_cpus=(tenant.own_cpus or premises.all_cpus) if spec.profile else (),
             container=self._container(job, folder, environment) if spec.container else (),
         )
 

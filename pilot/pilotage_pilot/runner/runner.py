@@ -213,7 +213,7 @@ class Runner:
 
     def _begin_census(self, cpus: tuple[int, ...]) -> None:
         try:
-            self._census = Census(cpus)
+            self._census, self._exit.census = Census(cpus), {"cpus": cpus}
         except OSError as error:
             self._exit.census = {"refused": error.strerror}
             return
@@ -224,4 +224,4 @@ class Runner:
         if census := self._census:
             for descriptor in census.descriptors:
                 self._poll.unregister(descriptor)
-            self._census, self._exit.census = None, census.finish()
+            self._census, self._exit.census = None, (self._exit.census or {}) | census.finish()
