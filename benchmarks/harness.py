@@ -15,7 +15,7 @@ from support.grid import Grid
 from support.pilots import start_pilot
 
 HERE = Path(__file__).parent
-_HYPERQUEUE = HERE.parent / "lab" / "hyperqueue.sh"
+LAB = HERE.resolve().parent / "lab"
 
 
 @contextmanager
@@ -40,11 +40,22 @@ def time_ours(grid, count, command, **needs):
 
 
 @contextmanager
-def hyperqueue():
-    """Yields a function like `time_ours`. Needs root, for a loopback-only network namespace."""
-    subprocess.run([_HYPERQUEUE, "install"], check=True, capture_output=True)
+def peer(name):
+    """Installs and starts one with its script in lab/, which needs root. Yields its folder."""
+    script = LAB / f"{name}.sh"
+    subprocess.run([script, "install"], check=True, capture_output=True)
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([_HYPERQUEUE, "start", folder], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([script, "start", folder], check=True, stdout=subprocess.DEVNULL)
+        try:
+            yield folder
+        finally:
+            subprocess.run([script, "stop", folder], check=True)
+
+
+@contextmanager
+def hyperqueue():
+    """Yields a function like `time_ours`."""
+    with peer("hyperqueue") as folder:
 
         def time_theirs(count, command, keep_output=False):
             script = '. "$0/env"; cd "$0"; exec $PEER_RUN "$HQ_PYTHON" "$@"'
@@ -52,10 +63,7 @@ def hyperqueue():
             words = ["sh", "-c", script, folder, HERE.resolve() / "hyperqueue_client.py", work]
             return float(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout)
 
-        try:
-            yield time_theirs
-        finally:
-            subprocess.run([_HYPERQUEUE, "stop", folder], check=True)
+        yield time_theirs
 
 
 def medians(rounds, *contenders):

@@ -36,7 +36,7 @@ def main(count, command, keep_output):
         job.program(command, **streams)
     submitted = client.submit(job)
     while not has_finished(client, submitted):
-        time.sleep(0.02)
+        time.sleep(0.02 if count > 1 else 0.0005)
     print(time.perf_counter() - began)
 
 

@@ -3,9 +3,12 @@
 import sys
 
 import node
+import queueing
 import throughput
 
-BENCHMARKS = {each.__name__: each for module in (throughput, node) for each in module.BENCHMARKS}
+BENCHMARKS = {
+    each.__name__: each for module in (throughput, node, queueing) for each in module.BENCHMARKS
+}
 
 
 def main(names):
