@@ -26,6 +26,7 @@ from pilotage_central.store.engine import Engine
 from pilotage_central.store.files import Files
 from pilotage_central.store.journal import Journal, Writes
 from pilotage_central.store.saving import save
+from pilotage_central.supply.desk import Supply
 from pilotage_common.api import User
 from pilotage_common.errors import NotFoundError
 from pilotage_common.ids import Target
@@ -60,6 +61,7 @@ class Central:
         self.issuers = Issuers(settings.issuers, self.accounts, self.addresses)
         self.audit = AuditLog(engine, self.journal)
         self.scheduler = Scheduler(settings.rules, lambda: secrets.randbits(63))
+        self.supply = Supply(self.journal, self.accounts, self.scheduler, self.now)
         self.metrics = Metrics(self.scheduler)
         self.links: dict[str, Link] = {}
         self.last_id = 0
@@ -79,6 +81,7 @@ class Central:
         pilots, submissions = await loading.load_unfinished(self.engine)
         # In a thread, so that the leader's lease is renewed however long this takes.
         await asyncio.to_thread(self.scheduler.restore, pilots, submissions, self.now())
+        await self.supply.ledger.load(self.engine, self.scheduler.pilots)
 
     async def commit_forever(self) -> None:
         await self.journal.run(self._collect, self.metrics.commits.observe)

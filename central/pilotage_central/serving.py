@@ -154,6 +154,7 @@ async def _lead(engine: Engine, post: _Post, ready: _Ready) -> None:
         await check_format(engine)
         central = Central(engine, Files(home.files), post.settings, post.addresses)
         await central.load()
+        central.supply.open(home.private, post.settings.retention)
         gc.freeze()
         work = (central.commit_forever(), central.expire_leases_forever(), retain_forever(central))
         duties += map(asyncio.create_task, work)

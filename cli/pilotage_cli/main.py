@@ -31,9 +31,12 @@ _COMMANDS = {
     "why": "inspecting",
     "profile": "census",
     "pilots": "inspecting",
+    "pilot-log": "supplying",
     "central": "services",
     "pilot": "services",
     "doctor": "services",
+    "factory": "supplying",
+    "bundle": "supplying",
     "admin": "admin",
     "completion": "completion",
 }
@@ -47,7 +50,7 @@ class _LazyGroup(Command, click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module = import_module(f"pilotage_cli.commands.{_COMMANDS[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def resolve_command(

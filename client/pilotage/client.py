@@ -3,7 +3,8 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple, Self, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypeVar
 
 from msgspec import structs
 
@@ -15,6 +16,9 @@ from pilotage.preparing import Jobs, Prepared, prepare_file, prepare_jobs, prepa
 from pilotage_common import api
 from pilotage_common.ids import Target
 from pilotage_common.profiles import Profile, read_profile
+
+if TYPE_CHECKING:
+    from pilotage.sites import Sites
 
 _T = TypeVar("_T")
 
@@ -51,6 +55,12 @@ class Client:
         found = profile if isinstance(profile, Profile) else read_profile(profile_path(profile))
         self._connection = Connection(found, notify)
         self.admin = Admin(self._connection)
+
+    @cached_property
+    def sites(self) -> "Sites":
+        from pilotage.sites import Sites
+
+        return Sites(self._connection)
 
     def __enter__(self) -> Self:
         return self

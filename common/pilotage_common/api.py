@@ -179,6 +179,8 @@ class Role(StrEnum):
     ADMIN = "admin"
     USER = "user"
     PILOT = "pilot"
+    SITE = "site"  # a factory
+    BOOTSTRAP = "bootstrap"  # a factory's pilot that has yet to trade its secret
 
 
 class User(Struct, frozen=True, forbid_unknown_fields=True):

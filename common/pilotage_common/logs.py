@@ -3,7 +3,7 @@
 import logging
 
 
-class _EveryLine(logging.Formatter):
+class EveryLine(logging.Formatter):
     """Stamps each line, so that a busy service can log a batch of events in one call."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -13,5 +13,5 @@ class _EveryLine(logging.Formatter):
 
 def log_to_stderr(level: int = logging.INFO) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_EveryLine())
+    handler.setFormatter(EveryLine())
     logging.basicConfig(level=level, handlers=[handler], force=True)

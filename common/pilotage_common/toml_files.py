@@ -34,3 +34,11 @@ def read_toml(path: Path, kind: type[_T]) -> _T:
         raise InvalidError(f"cannot read {path}: {error.strerror}") from None
     except (UnicodeError, msgspec.DecodeError) as error:
         raise InvalidError(f"{path}: {error}") from None
+
+
+def convert_settings(table: dict[str, Any], kind: type[_T], place: str) -> _T:
+    """For a table of a file that has been read. `place` names it in errors."""
+    try:
+        return msgspec.convert(table, kind, dec_hook=_with_units)
+    except msgspec.ValidationError as error:
+        raise InvalidError(f"{place}: {error}") from None

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 import aiohttp
-from msgspec import DecodeError
+from msgspec import DecodeError, json
 from msgspec.msgpack import Decoder, encode
 
 from pilotage_common.api import PREFIX
@@ -91,6 +91,31 @@ class Link:
             if self.connected:
                 self.connected, pauses = False, _pauses()
             await asyncio.sleep(next(pauses) / len(self._urls))
+
+    def use_token(self, token: str) -> None:
+        self._session.headers["Authorization"] = f"Bearer {token}"
+
+    async def ask(self, method: str, path: str, body: object, token: str = "") -> bytes:
+        """Tries each central once. Raises ConnectionError if none answers."""
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        causes = []
+        for url in dict.fromkeys([self._url, *self._urls]):
+            try:
+                async with (
+                    asyncio.timeout(3 * _CONNECT_SECONDS),
+                    self._session.request(
+                        method,
+                        url + PREFIX + path,
+                        data=json.encode(body),
+                        headers=headers,
+                        proxy=proxy_for(url),
+                    ) as response,
+                ):
+                    await _check(response)
+                    return await response.read()
+            except _AWAY as error:
+                causes.append(f"{url}: {str(error) or 'no answer'}")
+        raise ConnectionError("; ".join(causes))
 
     async def download(self, token: int, digest: str, path: Path) -> None:
         async def once(url: str) -> None:

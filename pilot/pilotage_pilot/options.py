@@ -32,6 +32,7 @@ class SiteSettings(Struct, frozen=True, forbid_unknown_fields=True):
     platforms: tuple[str, ...] = ()  # besides those that the pilot finds
     attributes: dict[str, Attribute] = {}  # for `Requirements`
     speed: Annotated[float, Meta(gt=0)] = 10  # HS06 for each core
+    self_test: str = ""  # shell text that must succeed before the pilot takes work
 
     job_user: str = "nobody"  # when the pilot is root
     namespaces: bool = True

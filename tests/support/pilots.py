@@ -14,7 +14,7 @@ WITHOUT_ROOT = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid(
 
 
 @contextmanager
-def _launched_through(prefix):
+def launched_through(prefix):
     PILOTAGE[:0] = prefix
     try:
         yield
@@ -25,7 +25,7 @@ def _launched_through(prefix):
 def start_pilot(grid, *flags, through=WITHOUT_ROOT, env=None, **settings):
     config = grid.folder / f"site-{os.urandom(4).hex()}.toml"
     config.write_bytes(msgspec.toml.encode(settings))
-    with _launched_through(through):
+    with launched_through(through):
         return grid.start_pilot("--config", config, *flags, **(env or {}))
 
 

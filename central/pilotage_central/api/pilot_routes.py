@@ -98,15 +98,15 @@ async def _converse(
 ) -> None:
     central, id = call.central, messages.pilot_id(hello.secret)
     scheduler = central.scheduler
+    info = central.supply.ledger.admit(call.user, id, hello.info)
     if earlier := central.links.get(id):
         earlier.close()
     central.links[id] = connection
     central.tell_addresses(connection)
-    scheduler.connect(
-        PilotRecord(id, call.user.name, hello.info, hello.owner), hello.held, central.now()
-    )
+    scheduler.connect(PilotRecord(id, call.user.name, info, hello.owner), hello.held, central.now())
+    central.supply.drain_if_unwanted(id)
     central.journal.wake()
-    log.info("pilot=%s site=%r connected holding=%d", id, hello.info.site, len(hello.held))
+    log.info("pilot=%s site=%r connected holding=%d", id, info.site, len(hello.held))
     try:
         async for received in socket:
             pilot = scheduler.pilots.get(id)

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct, structs
 from msgspec.msgpack import decode, encode
@@ -68,6 +68,7 @@ class Accounts:
         self.banned: set[str] = set()  # names under which issuers' tokens are refused
         self._credentials: dict[str, Credential] = {}  # by hash
         self._journal = journal
+        self.find_elsewhere: Callable[[str], User | None] = lambda token: None  # supplied pilots
 
     async def load(self, engine: Engine) -> None:
         async for rows in pages(engine, layout.USERS):
@@ -82,7 +83,7 @@ class Accounts:
     def find(self, token: str) -> User | None:
         credential = self._credentials.get(token_hash(token))
         if credential is None or credential.invitation or credential.expired:
-            return None
+            return self.find_elsewhere(token)
         return self.users[credential.user]
 
     def authenticate(self, token: str) -> User:

@@ -10,6 +10,7 @@ import click
 from msgspec import structs
 
 from pilotage import Role
+from pilotage_cli.commands.admin_sites import BUNDLE_COMMANDS, SITE_COMMANDS
 from pilotage_cli.options import FILE, FOLDER, Group, command, common_options
 from pilotage_cli.session import Session
 from pilotage_cli.text import Columns, table
@@ -32,7 +33,7 @@ _GROUPS: Columns[api.Group] = {
 
 @command("pilotage admin user add alice --group atlas > alice.toml", "add")
 @click.argument("name")
-@click.option("--role", type=click.Choice([role.value for role in Role]), help="Default: user.")
+@click.option("--role", type=click.Choice(["admin", "user", "pilot"]), help="Default: user.")
 @click.option("--group", "groups", multiple=True, metavar="GROUP", help="May be repeated.")
 @click.option("--manages", multiple=True, metavar="GROUP", help="They may control its jobs.")
 def _add_user(
@@ -136,6 +137,8 @@ admin = _group(
     "admin",
     "Manage users, groups and credentials.",
     _group("user", "Manage users.", _add_user, _list_users, _remove_user, _revoke, _import_users),
+    _group("site", "Manage sites, where factories run.", *SITE_COMMANDS),
+    _group("bundle", "Manage the pilot bundles that nodes fetch.", *BUNDLE_COMMANDS),
     _group(
         "group", "Manage groups, which exist while they have users.", _list_groups, _remove_group
     ),

@@ -1,0 +1,1 @@
+"""Central's side of the supply of pilots: their credentials, the demand, bundles and logs."""

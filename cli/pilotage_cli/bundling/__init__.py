@@ -1,0 +1,1 @@
+"""Builds the pilot bundle: one relocatable archive with its own interpreter."""
