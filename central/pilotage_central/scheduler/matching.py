@@ -138,6 +138,7 @@ class _Pass:
         self._heaps: dict[Account, _Heap] = {}
         self._next_class: dict[Account, int] = {}
         self._untried: dict[JobClass, tuple[list[Pilot], int]] = {}
+        self._by_site: dict[bool, dict[str, list[Pilot]]] = {}  # of `everyone`, and of `changed`
 
     def serve_all(self) -> None:
         heap = _heap(self._matcher.shares.root.active)
@@ -151,9 +152,12 @@ class _Pass:
 
     def _has_room(self) -> bool:
         for pilots in (self._changed, self._everyone):
-            while pilots and _room(pilots[-1], self._tier) is None:
-                pilots.pop()
+            self._drop_full(pilots)
         return bool(self._changed or self._everyone)
+
+    def _drop_full(self, pilots: list[Pilot]) -> None:
+        while pilots and _room(pilots[-1], self._tier) is None:
+            pilots.pop()
 
     def _turn_among(self, heap: _Heap, alone: bool) -> bool:
         """Serves the first account that can start a job. One that is `alone` may start many."""
@@ -180,6 +184,7 @@ class _Pass:
     def _serve(self, job_class: JobClass, alone: bool) -> bool:
         matcher, tier, now, place = self._matcher, self._tier, self._now, job_class.place
         pilots, left = self._untried.get(job_class) or self._candidates(job_class)
+        self._drop_full(pilots)
         left, served, cramped = min(left, len(pilots)), False, None
         while left:
             pilot = pilots[left - 1]
@@ -201,7 +206,12 @@ class _Pass:
         return served
 
     def _candidates(self, job_class: JobClass) -> tuple[list[Pilot], int]:
-        pilots = self._everyone if job_class in self._matcher.queue.fresh else self._changed
+        fresh = job_class in self._matcher.queue.fresh
+        pilots = self._everyone if fresh else self._changed
+        if sites := job_class.needs.sites:
+            if fresh not in self._by_site:
+                self._by_site[fresh] = _grouped_by_site(pilots)
+            pilots = _at_sites(self._by_site[fresh], sites)
         if job_class.needs.rank:
             rank = compile_expression(job_class.needs.rank)
             pilots = sorted(pilots, key=lambda pilot: rank.score(pilot.attributes_at(self._now)))
@@ -244,6 +254,22 @@ def _with_room(pilots: list[Pilot], tier: Tier) -> list[Pilot]:
     if len(usable) > 1:
         usable.sort(key=lambda pilot: -pilot.cpu.slowness)
     return usable
+
+
+def _grouped_by_site(pilots: list[Pilot]) -> dict[str, list[Pilot]]:
+    groups: dict[str, list[Pilot]] = {}
+    for pilot in pilots:
+        groups.setdefault(pilot.site, []).append(pilot)
+    return groups
+
+
+def _at_sites(by_site: dict[str, list[Pilot]], sites: tuple[str, ...]) -> list[Pilot]:
+    """Spares a class from being tried on every pilot elsewhere. The fastest stays last."""
+    if len(sites) == 1:
+        return by_site.get(sites[0].lower(), [])
+    names = dict.fromkeys(site.lower() for site in sites)
+    pilots = (pilot for name in names for pilot in by_site.get(name, ()))
+    return sorted(pilots, key=lambda pilot: -pilot.cpu.slowness)
 
 
 def _room(pilot: Pilot, tier: Tier) -> Resources | None:
