@@ -10,7 +10,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from pilotage_common.resources import Resources
+from pilotage_common.resources import MAX_CORES, Resources, Size
 from pilotage_common.results import Result, Usage
 from pilotage_common.spec import JobSpec
 from pilotage_common.units import MB
@@ -69,6 +69,28 @@ class Started(_Message):
 class Progress(_Message):
     token: int
     usage: Usage
+    memory: int = 0  # in use now
+
+
+class CpuPlace(Struct, frozen=True, array_like=True, gc=False):
+    id: int
+    core: int
+    l3: int
+    socket: int
+
+
+class Seat(Struct, frozen=True, array_like=True, gc=False):
+    token: int
+    cpus: tuple[int, ...]  # empty if it is not pinned
+
+
+class NodeNews(_Message):
+    """What the node is doing, to be shown. Nothing is decided by it."""
+
+    cores_used: Annotated[float, Meta(ge=0, le=MAX_CORES)] = 0
+    memory_used: Size = 0
+    seats: tuple[Seat, ...] | None = None  # None: as before
+    cpus: tuple[CpuPlace, ...] = ()  # sent once on each connection
 
 
 class Noted(_Message):
@@ -112,7 +134,9 @@ class Goodbye(_Message):
     pass
 
 
-PilotMessage = Hello | Offer | Started | Progress | Noted | Finished | Returned | Peeked | Goodbye
+PilotMessage = (
+    Hello | Offer | Started | Progress | Noted | Finished | Returned | Peeked | NodeNews | Goodbye
+)
 
 
 class Welcome(_Message):

@@ -37,7 +37,7 @@ class Agent:
         self.jobs_run = 0
         self.busy_at = time.monotonic()
         self.leaving_because = ""
-        self.reporter = Reporter(planner)
+        self.reporter = Reporter(planner, premises.slot.cpus)
         self.next_frame = self.reporter.next_frame
         self.watch = Watch(premises, planner, self.jobs.values())
         self._secret, self._info, self._premises = secret, info, premises
@@ -100,7 +100,7 @@ class Agent:
             if job.runner and (age := now - tenant.since) >= job.report_progress_at:
                 job.report_progress_at = age + min(age / 2, _MAX_PROGRESS_SECONDS)
                 usage = Usage(age, tenant.cpu_seconds, tenant.peak_memory, tenant.peak_disk)
-                self.reporter.tell(messages.Progress(tenant.token, usage))
+                self.reporter.tell(messages.Progress(tenant.token, usage, tenant.memory))
         self.reporter.check_offer()
         self.reporter.write_log(self.id)
 

@@ -4,10 +4,13 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Sequence
 
 from pilotage_common.messages import Finished, Goodbye, Offer, PilotMessage, Started
 from pilotage_pilot.jobs import Job
+from pilotage_pilot.node_news import INTERVAL, NodeReporter
 from pilotage_pilot.planner.core import Planner
+from pilotage_pilot.planner.topology import Cpu
 
 log = logging.getLogger(__name__)
 
@@ -15,11 +18,12 @@ _LINGER = 0.05  # gathers news into one frame, while nothing waits on it
 
 
 class Reporter:
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, cpus: Sequence[Cpu]) -> None:
         self.results: dict[int, Finished] = {}  # kept until central has them
         self.assigns_seen = 0
         self.heartbeat = 15.0
         self._planner = planner
+        self._node = NodeReporter(planner, cpus)
         self._news: list[PilotMessage] = []
         self._starts: dict[int, Job] = {}
         self._lines: list[str] = []
@@ -32,6 +36,7 @@ class Reporter:
         """The greeting settles whatever else was on its way."""
         self.assigns_seen, self._last_offer = 0, ()
         self._news = list(self.results.values())
+        self._node.reconnect()
         self._starts = {job.tenant.token: job for job in running}
         self._due.set()
 
@@ -41,6 +46,7 @@ class Reporter:
 
     def finished(self, job: Job, report: Finished) -> None:
         self._starts.pop(report.token, None)
+        self._node.finished_cpu_seconds += report.result.usage.cpu_seconds
         self._lines.append(f"{job} ended={report.result.ending.reason or 'success'}")
         if not job.dropped:
             self.results[report.token] = report
@@ -81,8 +87,12 @@ class Reporter:
         await self._due.wait()
         self._due.clear()
         self._lingering = False
-        self._set_timer(self.heartbeat * random.uniform(0.7, 1))
         now = time.monotonic()
+        self._node.has_moved |= bool(self._starts)
+        if news := self._node.news(now):
+            self._news.append(news)
+        quiet = self.heartbeat * random.uniform(0.7, 1)
+        self._set_timer(min(quiet, INTERVAL) if self._node.has_moved else quiet)
         offer = self._planner.offer(self.assigns_seen, now)
         starts = [Started(token, now - job.tenant.since) for token, job in self._starts.items()]
         frame: list[PilotMessage] = [*starts, *self._news, Goodbye() if self._leaving else offer]
