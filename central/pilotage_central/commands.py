@@ -8,24 +8,23 @@ from weakref import WeakValueDictionary
 from msgspec import structs
 
 from pilotage_central.auth.accounts import charged_group
-from pilotage_central.scheduler.explain import explain_needs
+from pilotage_central.scheduler.admission import check_quotas, check_submission
+from pilotage_central.scheduler.explain import explain_parts
 from pilotage_central.scheduler.records import SubmissionRecord
 from pilotage_central.service import Central
 from pilotage_central.store import layout, loading
 from pilotage_central.store.saving import input_digests
-from pilotage_common.api import Explanation, ResubmitRequest, SubmitRequest, Submitted, User
+from pilotage_common.api import ResubmitRequest, SubmitRequest, Submitted, User
 from pilotage_common.checks import check_parts, unbuilt_features
 from pilotage_common.errors import InvalidError, RefusedError
 from pilotage_common.ids import Target
-from pilotage_common.parts import MAX_PARTS, Part
+from pilotage_common.parts import Part
 from pilotage_common.states import State
 from pilotage_common.units import counted
 from pilotage_jdl.expressions import compile_expression
 
 log = logging.getLogger(__name__)
 
-# How many pairs of distinct needs and pilots are tried: for a warning, and for a dry run.
-_WARNING_FITS, _DRY_RUN_FITS = 2_000, MAX_PARTS
 _QUICK_TO_CHECK = 100  # parts, listed values and inputs
 
 _requests: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
@@ -38,13 +37,17 @@ async def submit(central: Central, user: User, request: SubmitRequest) -> Submit
     else:
         _check(parts)
     count = sum(part.count for part in parts)
+    scheduler = central.scheduler
     if request.dry_run:
-        return Submitted(None, count, (), _explain(central, user, parts, _DRY_RUN_FITS))
+        check_submission(scheduler, user.name, group, parts)
+        explanation = explain_parts(scheduler, user.name, group, parts, central.now(), dry_run=True)
+        return Submitted(None, count, (), explanation)
     key = layout.request(user.name, request.key)
     async with _requests.setdefault(key, asyncio.Lock()):
         if earlier := await central.engine.get(key):
             submission = await central.find(user, Target(int(earlier)))
             return Submitted(earlier.decode(), submission.record.count)
+        check_submission(scheduler, user.name, group, parts)
         if missing := central.files.missing(user.name, input_digests(parts)):
             raise RefusedError(f"{counted(len(missing), 'input file')} must be uploaded first")
         central.last_id += 1
@@ -82,6 +85,7 @@ async def resubmit(central: Central, user: User, target: Target, request: Resubm
         if record.resubmit_key != request.key:
             # Only jobs that have ended by now count, whatever ends while their rows are read.
             unfinished = set(submission.live)
+            submission.generation += 1
             await central.journal.settled()
             start, stop = (0, record.count) if target.job is None else (target.job, target.job + 1)
             ended = [
@@ -89,6 +93,9 @@ async def resubmit(central: Central, user: User, target: Target, request: Resubm
                 async for index, job in loading.ended_jobs(central.engine, record.id, start, stop)
                 if index not in unfinished and not (request.failed_only and job.succeeded)
             ]
+            unrecorded = sum(run.unrecorded for run in submission.runs if run.record.closure)
+            again = len(ended) + (unrecorded if target.job is None else 0)
+            check_quotas(central.scheduler, record.owner, record.group, again)
             record.resubmit_key = request.key
             central.scheduler.workflow.resubmit(
                 submission, target.job, ended, request.failed_only, user.name, central.now()
@@ -122,21 +129,10 @@ def _check(parts: Sequence[Part]) -> None:
             compile_expression(text)
 
 
-def _explain(central: Central, user: User, parts: Sequence[Part], fits: int) -> Explanation:
-    """Explains the first part that no pilot could take, or else the last that was tried."""
-    pilots = central.scheduler.pilots.values()
-    distinct = list(dict.fromkeys(part.spec.needs for part in parts))
-    for needs in distinct[: 1 + fits // max(1, len(pilots))]:
-        explanation = explain_needs(None, needs, user.name, pilots, central.now())
-        if not explanation.can_run:
-            break
-    return explanation
-
-
 def _warnings(
     central: Central, user: User, record: SubmissionRecord, parts: Sequence[Part]
 ) -> tuple[str, ...]:
     if record.counts[State.WAITING] < record.count:
         return ()
-    explanation = _explain(central, user, parts, _WARNING_FITS)
+    explanation = explain_parts(central.scheduler, user.name, record.group, parts, central.now())
     return () if explanation.can_run else ("It will wait. " + " ".join(explanation.lines),)

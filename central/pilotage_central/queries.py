@@ -5,9 +5,12 @@ import copy
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec import structs
+
 from pilotage_central import views
 from pilotage_central.auth.accounts import may_control
-from pilotage_central.scheduler.explain import explain_needs, explain_parents
+from pilotage_central.scheduler.explain import explain_job
+from pilotage_central.scheduler.forecast import forecast
 from pilotage_central.scheduler.records import JobRecord
 from pilotage_central.scheduler.work import Submission
 from pilotage_central.service import Central
@@ -18,7 +21,7 @@ from pilotage_common.api import Role, User
 from pilotage_common.errors import InvalidError, NotFoundError
 from pilotage_common.ids import Target
 from pilotage_common.results import OutputFile
-from pilotage_common.states import FINAL_STATES, State
+from pilotage_common.states import FINAL_STATES, UNSTARTED, WITH_PILOT, State
 from pilotage_common.units import KB
 
 _FULL_PEEK = 32 * KB  # a pilot that sends less has sent all that it had
@@ -28,6 +31,10 @@ async def status(central: Central, user: User, target: Target, wait: float = 0) 
     submission = await central.find(user, target)
 
     def ended() -> bool:
+        if submission.record.paused and not (
+            target.job is not None and submission.live_jobs(target.job, WITH_PILOT)
+        ):
+            return True
         if target.job is None or submission.record.ended_at is not None:
             return submission.record.ended_at is not None
         run = submission.run_of(target.job)
@@ -37,6 +44,8 @@ async def status(central: Central, user: User, target: Target, wait: float = 0) 
     await central.watch(target.submission, ended, wait)
     whole = views.status(submission.record, central.settings.retention)
     if target.job is None:
+        if not wait and (ahead := forecast(submission, central.scheduler.pilots, central.now())):
+            whole = structs.replace(whole, forecast=ahead)
         await central.journal.settled()
         return whole
     return views.job_status(whole, (await _infos(central, submission, target.job, 1))[0])
@@ -107,15 +116,7 @@ async def why(central: Central, user: User, target: Target) -> api.Explanation:
         await central.journal.settled()
         return api.Explanation(str(target), (f"No job is waiting: {summary}.",), can_run=True)
     [record] = await _records(central, submission, index, 1)
-    id, run = f"{target.submission}.{index}", submission.run_of(index)
-    if record.state is not State.WAITING:
-        sentence = f"It is not waiting: it is {record.state}."
-        lines = (sentence, record.ending.message) if record.ending else (sentence,)
-        return api.Explanation(id, tuple(filter(None, lines)), can_run=True)
-    if run.unfinished_parents:
-        return explain_parents(id, run)
-    needs, pilots = record.needs or run.needs, central.scheduler.pilots.values()
-    return explain_needs(id, needs, submission.record.owner, pilots, central.now())
+    return explain_job(central.scheduler, submission, index, record, central.now())
 
 
 async def log(
@@ -182,9 +183,8 @@ def _read_stream(central: Central, owner: str, file: OutputFile, offset: int) ->
 
 def _a_waiting_job(submission: Submission) -> int | None:
     candidates = [
-        (job.run.unfinished_parents > 0, index)
-        for index, job in submission.live.items()
-        if job.record.state is State.WAITING
+        (job.run.unfinished_parents > 0 or job.record.state is State.HELD, job.index)
+        for job in submission.live_jobs(None, UNSTARTED)
     ] + [
         (run.unfinished_parents > 0, run.first + run.record.next)
         for run in submission.runs

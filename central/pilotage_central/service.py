@@ -19,6 +19,7 @@ from pilotage_central.auth.audit import AuditLog
 from pilotage_central.auth.issuers import Issuers
 from pilotage_central.metrics import Metrics
 from pilotage_central.scheduler.core import Scheduler
+from pilotage_central.scheduler.records import Fence
 from pilotage_central.scheduler.work import Changes, Submission
 from pilotage_central.settings import Settings
 from pilotage_central.store import layout, loading
@@ -60,7 +61,7 @@ class Central:
         self.accounts = Accounts(self.journal)
         self.issuers = Issuers(settings.issuers, self.accounts, self.addresses)
         self.audit = AuditLog(engine, self.journal)
-        self.scheduler = Scheduler(settings.rules, lambda: secrets.randbits(63))
+        self.scheduler = Scheduler(settings.rules, lambda: secrets.randbits(63), settings.policy)
         self.supply = Supply(self.journal, self.accounts, self.scheduler, self.now)
         self.metrics = Metrics(self.scheduler)
         self.links: dict[str, Link] = {}
@@ -79,14 +80,15 @@ class Central:
         await self.audit.load()
         self.last_id = int(await self.engine.get(layout.LAST_ID) or 0)
         pilots, submissions = await loading.load_unfinished(self.engine)
+        facts = await loading.load_facts(self.engine)
         # In a thread, so that the leader's lease is renewed however long this takes.
-        await asyncio.to_thread(self.scheduler.restore, pilots, submissions, self.now())
+        await asyncio.to_thread(self.scheduler.restore, pilots, submissions, self.now(), facts)
         await self.supply.ledger.load(self.engine, self.scheduler.pilots)
 
     async def commit_forever(self) -> None:
         await self.journal.run(self._collect, self.metrics.commits.observe)
 
-    async def expire_leases_forever(self) -> None:
+    async def tick_forever(self) -> None:
         while True:
             before = self.now()
             await asyncio.sleep(_TICK_SECONDS)
@@ -96,7 +98,8 @@ class Central:
                 log.warning("pilot=%s lease ended", pilot.record.id)
                 if link := self.links.pop(pilot.record.id, None):
                     link.close()
-                self.journal.wake()
+            self.scheduler.tick(self.now())
+            self.journal.wake()
 
     async def find(self, user: User, target: Target) -> Submission:
         """Returns the submission in memory or, if it has finished, a copy from the store."""
@@ -172,6 +175,9 @@ class Central:
                     f"job={job.id} attempt={number} pilot={attempt.pilot} "
                     f"ended={reason} fault={fault} state={job.record.state}"
                 )
+        for fact in changes.facts.values():
+            if isinstance(fact, Fence) and fact.until:
+                log.warning("%s=%r is in quarantine: %r", fact.scope, fact.name, fact.reason)
         if lines:
             attempt_log.info("\n".join(lines))
         for labels, attempts in tally.items():

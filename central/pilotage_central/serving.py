@@ -22,6 +22,7 @@ from pilotage_central.auth.authority import Authority
 from pilotage_central.auth.certificates import Certificates
 from pilotage_central.home import Home, advertised_urls, split_address, write_secret
 from pilotage_central.leadership import keep_leading
+from pilotage_central.policy_file import watch_policy_forever
 from pilotage_central.retention import retain_forever
 from pilotage_central.service import Central
 from pilotage_central.settings import Settings, read_settings
@@ -156,8 +157,9 @@ async def _lead(engine: Engine, post: _Post, ready: _Ready) -> None:
         await central.load()
         central.supply.open(home.private, post.settings.retention)
         gc.freeze()
-        work = (central.commit_forever(), central.expire_leases_forever(), retain_forever(central))
+        work = (central.commit_forever(), central.tick_forever(), retain_forever(central))
         duties += map(asyncio.create_task, work)
+        duties.append(asyncio.create_task(watch_policy_forever(central, home.config)))
         app = make_app(central, post.make_profile)
         app[HOME] = home
         await stack.enter_async_context(post.serving(app))

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, structs
 from pilotage_central.auth.certificates import SiteCertificate
 from pilotage_central.auth.issuers import Issuer, with_authorities
 from pilotage_central.scheduler.core import Rules
+from pilotage_central.scheduler.policy import Policy
 from pilotage_common.errors import InvalidError
 from pilotage_common.toml_files import Duration, read_toml
 from pilotage_common.units import DAY
@@ -26,6 +27,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     certificate: SiteCertificate | None = None
     issuers: tuple[Issuer, ...] = ()
     login_lifetime: Duration = Duration(30 * DAY)
+    policy: Policy = Policy()
 
     @property
     def rules(self) -> Rules:

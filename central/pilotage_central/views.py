@@ -2,6 +2,7 @@
 
 from msgspec import structs
 
+from pilotage_central.scheduler.advice import advice
 from pilotage_central.scheduler.records import JobRecord, SubmissionRecord
 from pilotage_central.scheduler.work import Run
 from pilotage_common.api import Event, JobInfo, Status
@@ -14,22 +15,29 @@ _TIERS = {Tier.FREE: "", Tier.AHEAD: ", fetched ahead", Tier.GUEST: ", as a gues
 
 
 def status(record: SubmissionRecord, retention: float) -> Status:
+    counts = dict(record.counts)
+    if record.hold:
+        counts[State.HELD] += counts[State.WAITING]
+        counts[State.WAITING] = 0
     return Status(
         id=str(record.id),
         name=record.name,
         owner=record.owner,
         group=record.group,
         count=record.count,
-        counts=dict(record.counts),
+        counts=counts,
         submitted_at=record.submitted_at,
         ended_at=record.ended_at,
         kept_until=None if record.ended_at is None else record.ended_at + retention,
+        paused=record.paused,
+        notes=((record.hold.message,) if record.hold else ()) + advice(record),
     )
 
 
 def job_status(whole: Status, info: JobInfo) -> Status:
     counts = dict.fromkeys(State, 0) | {info.state: 1}
-    return structs.replace(whole, id=info.id, name=info.name, count=1, counts=counts)
+    paused = whole.paused if info.state is State.HELD else None
+    return structs.replace(whole, id=info.id, name=info.name, count=1, counts=counts, paused=paused)
 
 
 def unrecorded(run: Run) -> JobRecord:
@@ -57,7 +65,7 @@ def job_info(
     info = JobInfo(
         f"{submission.id}.{index}",
         name,
-        record.state,
+        State.HELD if submission.hold and record.state is State.WAITING else record.state,
         ending.reason,
         ending.fault,
         ending.message,

@@ -46,3 +46,7 @@ def status_lines(status: Status) -> Iterator[str]:
     yield f"Submitted {date(status.submitted_at)} by {status.owner}, in the group {status.group}."
     if status.ended_at is not None:
         yield f"Ended {date(status.ended_at)}, and kept until {date(status.kept_until)}."
+    if ahead := status.forecast:
+        earliest, likely, latest = date(ahead.earliest), date(ahead.likely), date(ahead.latest)
+        yield f"Likely to end {likely}: between {earliest} and {latest}."
+    yield from status.notes

@@ -25,6 +25,12 @@ _COMMANDS = {
     "wait": "controlling",
     "kill": "controlling",
     "resubmit": "controlling",
+    "hold": "steering",
+    "release": "steering",
+    "suspend": "steering",
+    "resume": "steering",
+    "signal": "steering",
+    "edit": "steering",
     "fetch": "results",
     "logs": "results",
     "trace": "inspecting",
@@ -38,6 +44,7 @@ _COMMANDS = {
     "factory": "supplying",
     "bundle": "supplying",
     "admin": "admin",
+    "simulate": "simulating",
     "completion": "completion",
 }
 

@@ -15,6 +15,7 @@ from pilotage_common.api import (
     Submitted,
     User,
 )
+from pilotage_common.control import Edit, Forecast, Scope
 from pilotage_common.errors import (
     ForbiddenError,
     InvalidError,
@@ -36,11 +37,13 @@ __all__ = [
     "Command",
     "Counter",
     "Dependency",
+    "Edit",
     "Event",
     "Explanation",
     "Fault",
     "Fetched",
     "ForbiddenError",
+    "Forecast",
     "InputFile",
     "InvalidError",
     "JobInfo",
@@ -56,6 +59,7 @@ __all__ = [
     "Reason",
     "RefusedError",
     "Role",
+    "Scope",
     "State",
     "Status",
     "Submitted",

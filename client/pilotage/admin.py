@@ -1,12 +1,14 @@
-"""Users, groups and credentials. These calls need the admin role."""
+"""Users, groups, credentials and the scheduling policy. These calls need the admin role."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
 
 from pilotage.connection import Connection
 from pilotage_common.api import Group, Imported, Issued, Name, Role, User, UserInfo
+from pilotage_common.control import Closed, CpuFactor, CpuScores, DrainRequest, Scope, ShareUse
 from pilotage_common.errors import InvalidError
 
 
@@ -66,6 +68,34 @@ class Admin:
 
     def remove_group(self, name: str) -> None:
         self._delete(f"/groups/{checked_name(name)}")
+
+    def drain(self, scope: Scope, name: str, reason: str = "") -> list[Closed]:
+        request = DrainRequest(scope, name, reason)
+        return self._connection.call("POST", "/drain", list[Closed], request)
+
+    def undrain(self, scope: Scope, name: str) -> list[Closed]:
+        """Also lifts a quarantine."""
+        return self._connection.call("POST", "/undrain", list[Closed], DrainRequest(scope, name))
+
+    def closed(self) -> list[Closed]:
+        return self._connection.call("GET", "/closed", list[Closed])
+
+    def cpus(self) -> list[CpuFactor]:
+        return self._connection.call("GET", "/cpus", list[CpuFactor])
+
+    def seed_cpus(self, table: str | Path) -> list[CpuFactor]:
+        """Takes speed factors from a HEPScore table in CSV."""
+        from pilotage_common.hepscore import read_scores
+
+        scores = CpuScores(list(read_scores(Path(table))))
+        return self._connection.call("PUT", "/cpus", list[CpuFactor], scores)
+
+    def shares(self) -> list[ShareUse]:
+        return self._connection.call("GET", "/shares", list[ShareUse])
+
+    def reload(self) -> bool:
+        """Applies the policy in central's settings now. Returns whether it had changed."""
+        return self._connection.call("POST", "/policy/reload", bool)
 
     def _delete(self, path: str) -> None:
         self._connection.exchange("DELETE", path, b"".join)

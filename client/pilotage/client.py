@@ -14,6 +14,7 @@ from pilotage.connection import Connection
 from pilotage.locations import AnyPath, profile_path
 from pilotage.preparing import Jobs, Prepared, prepare_file, prepare_jobs, prepare_text
 from pilotage_common import api
+from pilotage_common.control import Edit, SignalRequest
 from pilotage_common.ids import Target
 from pilotage_common.profiles import Profile, read_profile
 
@@ -149,9 +150,10 @@ class Client:
         timeout: float | None = None,
         progress: Callable[[api.Status], None] | None = None,
     ) -> api.Status:
-        """Returns once every job has ended or `timeout` has passed: see `Status.finished`.
+        """Returns once every job has ended, central has paused them, or `timeout` has passed.
 
-        It rides out a long absence of central, unless it has a `timeout`.
+        See `Status.finished` and `Status.paused`. It rides out a long absence of central, unless it
+        has a `timeout`.
         """
         began = time.monotonic()
         deadline = began + (float("inf") if timeout is None else timeout)
@@ -161,7 +163,7 @@ class Client:
             status = self._get(id, f"?wait={seconds:.3f}", api.Status, patient=timeout is None)
             if progress:
                 progress(status)
-            if status.finished or time.monotonic() >= deadline:
+            if status.finished or status.paused or time.monotonic() >= deadline:
                 return status
             # Central answers at once when the last job ends, so only `progress` sees the pace.
             slowing = min(_FIRST_POLL_SECONDS + (time.monotonic() - began) / 60, _SLOW_POLL_SECONDS)
@@ -176,6 +178,28 @@ class Client:
         """Queues the jobs that have ended again: with `failed`, only the unsuccessful ones."""
         request = api.ResubmitRequest(_new_key(), failed)
         return self._connection.call("POST", _path(id, "/resubmit"), api.Status, request)
+
+    def hold(self, id: Id) -> api.Status:
+        """Keeps waiting jobs from starting, until `release`."""
+        return self._connection.call("POST", _path(id, "/hold"), api.Status)
+
+    def release(self, id: Id) -> api.Status:
+        return self._connection.call("POST", _path(id, "/release"), api.Status)
+
+    def suspend(self, id: Id) -> api.Status:
+        """Freezes running jobs and holds the rest, until `resume`."""
+        return self._connection.call("POST", _path(id, "/suspend"), api.Status)
+
+    def resume(self, id: Id) -> api.Status:
+        return self._connection.call("POST", _path(id, "/resume"), api.Status)
+
+    def signal(self, id: Id, number: int) -> api.Status:
+        request = SignalRequest(_new_key(), int(number))
+        return self._connection.call("POST", _path(id, "/signal"), api.Status, request)
+
+    def edit(self, id: Id, change: Edit) -> api.Status:
+        """Changes what waiting jobs ask for."""
+        return self._connection.call("POST", _path(id, "/edit"), api.Status, change)
 
     def fetch(self, id: Id, output: AnyPath) -> fetching.Fetched:
         """Writes job N's files to `output`/N."""

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pilotage_common.control import Forecast
 from pilotage_common.parts import Part
 from pilotage_common.results import Census, OutputFile
 from pilotage_common.spec import Digest
@@ -69,6 +70,9 @@ class Status(Struct, frozen=True):
     submitted_at: float
     ended_at: float | None
     kept_until: float | None  # when its records and files will be deleted
+    paused: str | None = None  # why central starts no more of its jobs; `wait` then returns
+    forecast: Forecast | None = None
+    notes: tuple[str, ...] = ()  # a hold, and advice on what its jobs ask for
 
     @property
     def ended(self) -> int:

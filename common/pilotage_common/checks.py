@@ -100,7 +100,7 @@ def _check_part(part: Part) -> None:
     lengths = {len(each.values) for each in part.variables.values() if isinstance(each, Values)}
     if (lengths | {len(part.extras) or part.count}) != {part.count} or "" in part.variables:
         raise InvalidError(f"each named variable needs one value for each of {part.count} jobs")
-    _check_needs(part.spec.needs)
+    check_needs(part.spec.needs)
     for index in range(part.count if _names_differ(part) else 1):
         check_spec(part.job(index))
     for extra in part.extras:
@@ -123,7 +123,7 @@ def _names_differ(part: Part) -> bool:
     )
 
 
-def _check_needs(needs: Needs) -> None:
+def check_needs(needs: Needs) -> None:
     if needs.max_cores is not None and needs.max_cores < needs.cores:
         raise InvalidError(f"the range of cores runs backwards: {needs.cores} to {needs.max_cores}")
     if needs.memory and needs.memory_limit and needs.memory > needs.memory_limit:

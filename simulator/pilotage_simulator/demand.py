@@ -106,12 +106,10 @@ class Demand:
     ) -> Submission | None:
         scheduler, jobs = self._scheduler, part.count
         try:
-            admission.check_needs(scheduler.policy, group, part.spec.needs)
-            if not endless:
-                admission.check_size(scheduler.policy, jobs)
-                admission.check_quotas(
-                    scheduler.policy, scheduler.workflow.waiting, owner, group, jobs
-                )
+            if endless:
+                admission.check_needs(scheduler.policy, group, part.spec.needs)
+            else:
+                admission.check_submission(scheduler, owner, group, [part])
         except RefusedError:
             self.refused += 1 if endless else jobs
             return None

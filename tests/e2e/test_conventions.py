@@ -114,7 +114,7 @@ def test_completion_offers_commands_and_ids(grid):
         }
         return [line.partition(",")[2] for line in grid.cli(**asking).stdout.splitlines()]
 
-    assert offered("pilotage res") == ["resubmit"]
+    assert offered("pilotage resub") == ["resubmit"]
     assert grid.submit("true") == offered("pilotage status ")[0]
 
 

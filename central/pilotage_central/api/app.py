@@ -3,7 +3,14 @@
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from pilotage_central.api import admin_routes, job_routes, login_routes, pilot_routes, supply_routes
+from pilotage_central.api import (
+    admin_routes,
+    job_routes,
+    login_routes,
+    pilot_routes,
+    policy_routes,
+    supply_routes,
+)
 from pilotage_central.api.edge import ProfileMaker, adapt, as_json
 from pilotage_central.service import Central
 from pilotage_common.api import MAX_BODY, PREFIX
@@ -13,6 +20,7 @@ ROUTES = [
     *admin_routes.ROUTES,
     *login_routes.ROUTES,
     *pilot_routes.ROUTES,
+    *policy_routes.ROUTES,
     *supply_routes.ROUTES,
 ]
 

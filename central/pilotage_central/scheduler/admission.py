@@ -1,9 +1,11 @@
 """What the policy refuses at the door: absurd requests, too many jobs, closed partitions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+from pilotage_central.scheduler.core import Scheduler
 from pilotage_central.scheduler.policy import Policy, enclosing_groups
 from pilotage_common.errors import ForbiddenError, RefusedError
+from pilotage_common.parts import Part
 from pilotage_common.resources import Needs
 from pilotage_common.units import counted, format_duration, format_size
 
@@ -14,6 +16,15 @@ _LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
     "gpus": ("GPUs", str),
     "ttl": ("TTL", format_duration),
 }
+
+
+def check_submission(scheduler: Scheduler, owner: str, group: str, parts: Sequence[Part]) -> None:
+    policy, jobs = scheduler.policy, sum(part.count for part in parts)
+    if (limit := policy.limits.jobs) is not None and jobs > limit:
+        raise RefusedError(f"a submission here holds at most {limit:,} jobs, not {jobs:,}")
+    for needs in dict.fromkeys(part.spec.needs for part in parts):
+        check_needs(policy, group, needs)
+    check_quotas(scheduler, owner, group, jobs)
 
 
 def check_needs(policy: Policy, group: str, needs: Needs) -> None:
@@ -40,15 +51,8 @@ def check_needs(policy: Policy, group: str, needs: Needs) -> None:
             raise RefusedError(f"a job uses {amount:g} of {name!r}, and there is at most {most:g}")
 
 
-def check_size(policy: Policy, jobs: int) -> None:
-    if (limit := policy.limits.jobs) is not None and jobs > limit:
-        raise RefusedError(f"a submission here holds at most {limit:,} jobs, not {jobs:,}")
-
-
-def check_quotas(
-    policy: Policy, waiting: Mapping[tuple[str, str], int], owner: str, group: str, jobs: int
-) -> None:
-    """`waiting` is by owner and group."""
+def check_quotas(scheduler: Scheduler, owner: str, group: str, jobs: int) -> None:
+    policy, waiting = scheduler.policy, scheduler.workflow.waiting
     if (quota := policy.quota(owner, "max_waiting")) is not None:
         used = sum(number for (user, _), number in waiting.items() if user == owner)
         _check_quota(f"the user {owner}", used, jobs, quota)

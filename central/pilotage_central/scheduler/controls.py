@@ -11,7 +11,7 @@ from pilotage_central.scheduler.records import Fence, Hold, HoldKind
 from pilotage_central.scheduler.work import Job, Submission
 from pilotage_common import messages
 from pilotage_common.api import Event
-from pilotage_common.checks import _check_needs as check_needs
+from pilotage_common.checks import check_needs
 from pilotage_common.control import Closed, DrainRequest, Edit, Scope
 from pilotage_common.errors import InvalidError, NotFoundError, RefusedError
 from pilotage_common.resources import Needs

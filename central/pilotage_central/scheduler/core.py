@@ -5,7 +5,7 @@ It also calls `expire_leases` and `tick` about every second.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -116,6 +116,10 @@ class Scheduler:
             pilot.join_partition(policy)
             self.matcher.reservations.release(pilot)
         self._take_up(list(self.workflow.submissions.values()), now)
+
+    def seed_cpus(self, scores: Mapping[str, float]) -> None:
+        self.learning.seed(scores)
+        self.queue.fresh.update(self.queue.classes.values())
 
     def save_facts(self, now: float) -> None:
         self._saved_at = now

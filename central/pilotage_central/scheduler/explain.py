@@ -1,12 +1,12 @@
 """Why a job waits, and where and when it could run, in sentences with the numbers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from math import ceil, inf
 from typing import cast
 
-from pilotage_central.scheduler.core import Rules, Scheduler
+from pilotage_central.scheduler.core import Scheduler
 from pilotage_central.scheduler.fit import Misfit, Rule, fit
 from pilotage_central.scheduler.meters import Kind, Meter
 from pilotage_central.scheduler.pilots import Pilot
@@ -16,13 +16,15 @@ from pilotage_central.scheduler.reservations import forecast_room
 from pilotage_central.scheduler.shares import Claim
 from pilotage_central.scheduler.work import Job, Run, Submission
 from pilotage_common.api import Explanation
-from pilotage_common.resources import Needs, Resources
-from pilotage_common.spec import Command, JobSpec
+from pilotage_common.parts import MAX_PARTS, Part
+from pilotage_common.resources import Resources
 from pilotage_common.states import State
 from pilotage_common.units import counted, format_duration, format_size
 
 _SHOWN = 5
 _SAMPLED = 200  # pilots, for a guess at the start
+# How many pairs of distinct needs and pilots are tried: for a warning, and for a dry run.
+_WARNING_FITS, _DRY_RUN_FITS = 2_000, MAX_PARTS
 _AMOUNTS: dict[Rule, Callable[[float], str]] = {
     Rule.CORES: lambda number: counted(int(number), "core"),
     Rule.GPUS: lambda number: counted(int(number), "GPU"),
@@ -49,7 +51,7 @@ def explain_job(
     if run.unfinished_parents:
         return Explanation(id, (_parents(run),), can_run=True)
     job_class = scheduler.queue.class_of(Job(run, index, record))
-    explanation = explain_class(scheduler, job_class, now)
+    explanation = _explain_class(scheduler, job_class, now)
     lines = [*explanation.lines]
     if explanation.can_run:
         lines += _rivals(scheduler, job_class, head.id)
@@ -61,7 +63,28 @@ def explain_job(
     return Explanation(id, tuple(lines), explanation.can_run)
 
 
-def explain_class(scheduler: Scheduler, job_class: JobClass, now: float) -> Explanation:
+def explain_parts(
+    scheduler: Scheduler,
+    owner: str,
+    group: str,
+    parts: Sequence[Part],
+    now: float,
+    dry_run: bool = False,
+) -> Explanation:
+    """Explains the first part that no pilot could take, or else the last that was tried."""
+    fits = _DRY_RUN_FITS if dry_run else _WARNING_FITS
+    distinct = {part.spec.needs: part.spec for part in parts}
+    for needs, spec in islice(distinct.items(), 1 + fits // max(1, len(scheduler.pilots))):
+        job_class = scheduler.queue.classify(owner, group, 0, spec, needs)
+        if not (explanation := _explain_class(scheduler, job_class, now)).can_run:
+            break
+    outlook = _outlook(scheduler, job_class, sum(part.count for part in parts), now)
+    return Explanation(
+        None, (*explanation.lines, *(outlook if dry_run else ())), explanation.can_run
+    )
+
+
+def _explain_class(scheduler: Scheduler, job_class: JobClass, now: float) -> Explanation:
     connected = [pilot for pilot in scheduler.pilots.values() if pilot.connected]
     if not connected:
         return Explanation(None, ("No pilot is connected.",), can_run=False)
@@ -90,7 +113,7 @@ def explain_class(scheduler: Scheduler, job_class: JobClass, now: float) -> Expl
     return Explanation(None, tuple(lines), can_run=len(never) < len(connected))
 
 
-def outlook(scheduler: Scheduler, job_class: JobClass, jobs: int, now: float) -> Iterator[str]:
+def _outlook(scheduler: Scheduler, job_class: JobClass, jobs: int, now: float) -> Iterator[str]:
     """For a dry run: where such jobs could run, and about when."""
     places = {
         pilot: given
@@ -259,18 +282,3 @@ def _cause(group: list[Misfit], most: str) -> str:
 def _some(names: Collection[str]) -> str:
     shown = ", ".join(list(names)[:_SHOWN])
     return shown if len(names) <= _SHOWN else f"{shown} and {len(names) - _SHOWN:,} more"
-
-
-def explain_parents(job: str, run: Run) -> Explanation:
-    return Explanation(job, (_parents(run),), can_run=True)
-
-
-def explain_needs(
-    job: str | None, needs: Needs, owner: str, pilots: Collection[Pilot], now: float
-) -> Explanation:
-    """By the pilots alone, whatever the policy."""
-    scheduler = Scheduler(Rules(), int)
-    scheduler.pilots.update((pilot.record.id, pilot) for pilot in pilots)
-    job_class = scheduler.queue.classify(owner, "", 0, JobSpec(Command("")), needs)
-    explanation = explain_class(scheduler, job_class, now)
-    return Explanation(job, explanation.lines, explanation.can_run)

@@ -157,7 +157,9 @@ class Learning:
             if not cpu.jobs:
                 cpu.slowness, cpu.variance = seeds[name], _SEEDED_VARIANCE
             self._unsaved_cpus.add(cpu.id)
-        self.reset(self._policy)
+        # Estimates are refitted now only where a job may be waiting on them.
+        for workload in [each for each in self.workloads.values() if not each.stale]:
+            self._fit(workload)
 
     def take_unsaved(self) -> list[CpuRecord | WorkloadRecord]:
         records: list[CpuRecord | WorkloadRecord] = [self.cpus[id] for id in self._unsaved_cpus]

@@ -111,6 +111,11 @@ class SubmissionRecord(Struct, omit_defaults=True):
     hold: Hold | None = None  # while it is set, none of its jobs starts
     tally: Tally = field(default_factory=Tally)
 
+    @property
+    def paused(self) -> str | None:
+        """Why, if central has paused it."""
+        return self.hold.message if self.hold and self.hold.kind is HoldKind.PAUSED else None
+
 
 class PilotRecord(Struct, omit_defaults=True):
     id: str

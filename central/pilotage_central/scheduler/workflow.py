@@ -169,6 +169,8 @@ class Workflow:
     def _end_unstarted(self, submission: Submission, closure: Closure) -> None:
         # Everything is closed before any node can start because its parent ended.
         self.withdraw(submission)
+        submission.record.hold = None
+        self.changes.submissions.add(submission)
         self._end_jobs(submission.live_jobs(None, UNSTARTED), closure)
         for run in submission.runs:
             self.changes.close(run, closure)

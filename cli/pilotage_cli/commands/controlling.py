@@ -12,7 +12,7 @@ from pilotage_common.units import counted
 @command("pilotage status 17")
 @id_argument()
 def status(session: Session, id: str) -> None:
-    """Count a submission's jobs by state."""
+    """Count a submission's jobs by state, and forecast its end."""
     session.answer(session.client.status(id), status_lines)
 
 
@@ -30,7 +30,7 @@ def wait(session: Session, id: str, timeout: float | None) -> int:
 def wait_and_answer(session: Session, id: str, timeout: float | None = None) -> int:
     latest = wait_with_progress(session, session.client, id, timeout)
     tell_failures(session, session.client, latest)
-    if not latest.finished:
+    if not latest.finished and not latest.paused:
         session.note(f"Gave up with {counted(latest.count - latest.ended, 'job')} unfinished.")
     session.answer(latest, status_lines)
     return 0 if latest.succeeded else 1

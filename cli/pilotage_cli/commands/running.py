@@ -29,6 +29,8 @@ _WHERE_CLAUSES = {
     "packages": "Packages",
     "requirements": "Requirements",
     "rank": "Rank",
+    "partition": "Partition",
+    "uses": "Uses",
 }
 
 
@@ -97,6 +99,9 @@ def _see_through(session: Session, grid: PrivateGrid, client: Client, id: str, o
         status = wait_with_progress(session, client, id, check=grid.check)
         exit_status = 0 if status.succeeded else 1
         tell_failures(session, client, status)
+        if status.paused:
+            session.note("The first jobs all failed, so the rest are not run.")
+            status = client.kill(id)
     except KeyboardInterrupt:
         session.note("Stopping the jobs, and keeping their output so far.")
         status, exit_status = client.kill(id), _INTERRUPTED

@@ -37,7 +37,7 @@ def check(
 @click.option(
     "--wait", is_flag=True, help="Wait for the jobs, and exit with 1 unless all are done."
 )
-@click.option("--dry-run", is_flag=True, help="Queue nothing: say whether a pilot could run it.")
+@click.option("--dry-run", is_flag=True, help="Queue nothing: say where it could run, and when.")
 def submit(
     session: Session,
     file: Path,
