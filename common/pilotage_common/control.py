@@ -65,7 +65,7 @@ class CpuFactor(Struct, frozen=True):
     model: str
     factor: float  # its speed; a HEPScore of 10 is 1
     uncertainty: float  # one standard deviation, as a fraction
-    jobs: int  # that it was learned from
+    jobs: int  # that have shown its speed
     score: float | None  # that it was seeded with
 
 

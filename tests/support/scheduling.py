@@ -326,12 +326,6 @@ class Grid:
         )
         return " ".join(explanation.lines)
 
-    def train(self, node, jobs=20, usage=None, **submission):
-        """Runs jobs of a workload to their end on one pilot."""
-        self.submit(count=jobs, requirements=f'other.host == "host-{node.id}"', **submission)
-        for _ in range(jobs):
-            node.finish(**usage or {})
-
 
 def _target(text):
     id, _, index = str(text).partition(".")

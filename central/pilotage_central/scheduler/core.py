@@ -102,6 +102,7 @@ class Scheduler:
         for record in pilots:
             self._admit(record, now)
         self._take_up(submissions, now)
+        self.meters.leak(now)
         self._swept_at = now
 
     def set_policy(self, policy: Policy, now: float) -> None:

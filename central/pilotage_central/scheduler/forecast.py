@@ -10,7 +10,7 @@ from math import erfc, exp, log, pi, sqrt
 from typing import NamedTuple
 
 from pilotage_central.scheduler.pilots import Pilot
-from pilotage_central.scheduler.records import Attempt, CpuRecord, Tally
+from pilotage_central.scheduler.records import Attempt, Tally
 from pilotage_central.scheduler.work import Submission
 from pilotage_common.control import Forecast
 from pilotage_common.states import State
@@ -44,8 +44,9 @@ def forecast(submission: Submission, pilots: Mapping[str, Pilot], now: float) ->
     attempts = [] if exp(level) < _BRIEF_SECONDS else _some_running(submission)
     if attempts:
         cpus = [pilots[each.pilot].cpu for each in attempts]
+        mixed = any(cpu is not cpus[0] for cpu in cpus)  # else an error in the factor cancels
         sample = [
-            _Running(max(1e-3, now - (each.started_at or now)), cpu.slowness, _doubt(cpu))
+            _Running(max(1e-3, now - (each.started_at or now)), cpu.slowness, cpu.variance * mixed)
             for each, cpu in zip(attempts, cpus, strict=True)
         ]
         level, spread = _fit(tally, sample, running / len(sample))
@@ -61,10 +62,6 @@ def forecast(submission: Submission, pilots: Mapping[str, Pilot], now: float) ->
 def _some_running(submission: Submission) -> list[Attempt]:
     spaced = islice(submission.live.values(), 0, None, len(submission.live) // _SAMPLED + 1)
     return [job.attempt for job in spaced if job.record.state is State.RUNNING]
-
-
-def _doubt(cpu: CpuRecord) -> float:
-    return cpu.variance if cpu.jobs or cpu.score else 0
 
 
 def _growth(attempts: list[Attempt], pilots: Mapping[str, Pilot]) -> float:

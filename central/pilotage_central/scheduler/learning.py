@@ -146,15 +146,16 @@ class Learning:
         seeds = {name: log(REFERENCE_SCORE / score) for name, score in scores.items()}
         cpus = {name: self._cpu(name, slowness) for name, slowness in seeds.items()}
         # Only ratios were learned, so they move as one onto the table's scale.
-        gaps = [seeds[name] - cpu.slowness for name, cpu in cpus.items() if cpu.jobs]
-        shift = sum(gaps) / (len(gaps) or 1)
+        weights = {name: 1 / cpu.variance for name, cpu in cpus.items() if cpu.jobs}
+        gaps = (weight * (seeds[name] - cpus[name].slowness) for name, weight in weights.items())
+        shift = sum(gaps) / (sum(weights.values()) or 1)
         for cpu in self.cpus.values():
             if cpu.jobs:
                 cpu.slowness += shift
                 self._unsaved_cpus.add(cpu.id)
         for name, cpu in cpus.items():
             cpu.score = scores[name]
-            if not cpu.jobs:
+            if not cpu.jobs or cpu.variance >= _SEEDED_VARIANCE:
                 cpu.slowness, cpu.variance = seeds[name], _SEEDED_VARIANCE
             self._unsaved_cpus.add(cpu.id)
         # Estimates are refitted now only where a job may be waiting on them.
@@ -185,6 +186,8 @@ class Learning:
         return self.cpus.setdefault(id, CpuRecord(id, name, slowness, _UNKNOWN_VARIANCE))
 
     def _learn_speed(self, cpu: CpuRecord, workload: Workload, measured: float) -> None:
+        cpu.jobs += 1
+        self._unsaved_cpus.add(cpu.id)
         peers, level = workload.peers.get(cpu.id, (workload.complete, workload.mean))
         if peers < _LEAST_PEERS:
             return
@@ -192,8 +195,6 @@ class Learning:
         gain, outlier = cpu.variance / (cpu.variance + noise), 3 * sqrt(cpu.variance + noise)
         cpu.slowness += gain * max(-outlier, min(outlier, measured - level - cpu.slowness))
         cpu.variance = (1 - gain) * cpu.variance + _DRIFT
-        cpu.jobs += 1
-        self._unsaved_cpus.add(cpu.id)
 
     def _fit(self, workload: Workload) -> None:
         policy, cpus = self._policy, self.cpus
