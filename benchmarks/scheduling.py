@@ -18,7 +18,7 @@ from pilotage_central.scheduler.policy import BASELINE
 from pilotage_central.scheduler.records import PilotRecord, SubmissionRecord
 from pilotage_central.store.saving import save
 from pilotage_common.messages import Assign, Finished, Offer, PilotInfo
-from pilotage_common.parts import Part
+from pilotage_common.parts import MAX_JOBS, Part
 from pilotage_common.resources import Resources
 from pilotage_common.results import Result, Usage
 from pilotage_common.spec import Command, JobSpec
@@ -67,13 +67,13 @@ def production(options):
 
 def traces(options):
     for name, file, pilots, days in (
-        ("metacentrum", "metacentrum-wagap-2013.swf.gz", 4, 8),
+        ("metacentrum", "metacentrum-wagap-2013.swf.gz", 8, 6),
         ("hpc2n", "hpc2n-2002-first-jobs.swf.gz", 3, 8),
     ):
         scenario = Scenario(
             sites=(Site(pilots=pilots, cores=64, lifetime=DAY),),
             trace=str(options.corpus / "traces" / file),
-            backlog=200,
+            backlog=MAX_JOBS,  # the whole trace waits from the start
             cpus=cpu_table(options),
             duration=days * DAY,
         )
@@ -125,7 +125,7 @@ def forecasts(options):
     """Users come and go on a pool of mixed CPUs and 24-hour pilots that production keeps full."""
     shapes = [(2000, 0.5, 0.2, 13), (400, 2, 0.3, 17), (5000, 0.1, 0.6, 11), (100, 1, 0.5, 7)]
     users = [
-        Workload(f"user{n}", hours * HOUR, noise, count, DAY + n * HOUR, every * HOUR)
+        Workload(f"{count} x {hours} h", hours * HOUR, noise, count, DAY + n * HOUR, every * HOUR)
         for n, (count, hours, noise, every) in enumerate(shapes)
     ]
     scenario = Scenario(
@@ -134,13 +134,15 @@ def forecasts(options):
         cpus=cpu_table(options),
         duration=4 * DAY,
     )
-    checks = [check for report in runs(scenario, options) for check in report.forecasts]
-    errors = sorted(check.error for check in checks)
-    print(
-        f"forecasts: {len(checks)} made; error, of the time left: median {median(errors):.1%}, "
-        f"90th percentile {errors[int(0.9 * len(errors))]:.1%}; "
-        f"within the range {sum(check.in_range for check in checks) / len(checks):.0%}"
-    )
+    every = [check for report in runs(scenario, options) for check in report.forecasts]
+    for name in ("", *(user.name for user in users)):
+        checks = [check for check in every if name in ("", check.workload)]
+        print(
+            f"forecasts, {name or 'all'}: {len(checks)} made; median error "
+            f"{median(check.error_of_whole for check in checks):.1%} of the whole time and "
+            f"{median(check.error for check in checks):.1%} of the time left; "
+            f"within the range {sum(check.in_range for check in checks) / len(checks):.0%}"
+        )
 
 
 def lcg(options):

@@ -27,7 +27,9 @@ class Moment(Struct, frozen=True):
 class ForecastCheck(Struct, frozen=True):
     """Of a forecast made when a quarter of a submission's jobs had ended."""
 
-    error: float  # as a fraction of the time that was really left
+    workload: str
+    error: float  # as a fraction of the time that was really left,
+    error_of_whole: float  # and of the time from submission to the end
     in_range: bool
 
 

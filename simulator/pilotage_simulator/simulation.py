@@ -145,8 +145,10 @@ class _Simulation:
         record, now = submission.record, self.clock.now
         if record.ended_at is not None and record.id in self._forecasts:
             made_at, made = self._forecasts.pop(record.id)
-            error = abs(made.likely - now) / (now - made_at)
-            self._ledger.forecasts.append(ForecastCheck(error, made.earliest <= now <= made.latest))
+            miss, label = abs(made.likely - now), self._demand.orders[record.id].label
+            errors = miss / max(1, now - made_at), miss / max(1, now - record.submitted_at)
+            in_range = made.earliest <= now <= made.latest
+            self._ledger.forecasts.append(ForecastCheck(label, *errors, in_range))
         elif record.id not in self._forecasts and record.ended_at is None:
             due = record.count - submission.unfinished >= _FORECAST_AT * record.count
             if due and (new := forecast(submission, self._scheduler.pilots, now)):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from pilotage_central.scheduler.pilots import Pilot
 from pilotage_central.scheduler.records import Attempt, Tally
+from pilotage_central.scheduler.shares import Account
 from pilotage_central.scheduler.work import Submission
 from pilotage_common.control import Forecast
 from pilotage_common.states import State
@@ -21,6 +22,7 @@ _NEIGHBOURHOODS = 16  # pilots, on which its rivals are looked for
 _BRIEF_SECONDS = 1  # jobs that central seldom sees running
 _LEAST_SPREAD = 0.02
 _DOUBT = 0.2  # for the cores that it will have
+_TAIL_DOUBT = 0.3  # of the spread, for the luck of the last job
 
 
 class _Running(NamedTuple):
@@ -50,12 +52,15 @@ def forecast(submission: Submission, pilots: Mapping[str, Pilot], now: float) ->
             for each, cpu in zip(attempts, cpus, strict=True)
         ]
         level, spread = _fit(tally, sample, running / len(sample))
-        effective = waiting / _growth(attempts, pilots)
+        job_class = pilots[attempts[0].pilot].jobs[attempts[0].token].job_class
+        # The last job sets the end, and earlier submissions have shown more of that tail.
+        spread = max(spread, min(job_class.workload.spread, 1.5 * spread))
+        effective = waiting / _growth(job_class.account, attempts, pilots)
         left = _time_left(sample, running / len(sample), effective, level, spread)
     else:
         ended = record.count - submission.unfinished
         left = (now - tally.started_at) * (running + waiting) / max(1, ended)
-    margin = exp(_DOUBT + 2 * spread / sqrt(tally.jobs))
+    margin = exp(_DOUBT + spread * (_TAIL_DOUBT + 2 / sqrt(tally.jobs)))
     return Forecast(now + left / margin, now + left, now + left * margin)
 
 
@@ -64,9 +69,8 @@ def _some_running(submission: Submission) -> list[Attempt]:
     return [job.attempt for job in spaced if job.record.state is State.RUNNING]
 
 
-def _growth(attempts: list[Attempt], pilots: Mapping[str, Pilot]) -> float:
+def _growth(mine: Account, attempts: list[Attempt], pilots: Mapping[str, Pilot]) -> float:
     """Its cores from now on, over those it has: half-way to its share among its neighbours."""
-    mine = pilots[attempts[0].pilot].jobs[attempts[0].token].job_class.account
     hosts = {pilots[each.pilot] for each in attempts[:: len(attempts) // _NEIGHBOURHOODS + 1]}
     neighbours = {each.job_class.account for host in hosts for each in host.jobs.values()}
     if not mine.held:

@@ -134,10 +134,10 @@ class Outcomes:
         # It must also have time to fetch its inputs and to send its outputs.
         if attempt.tier is Tier.FREE and now - attempt.assigned_at > usage.wall_seconds + 1:
             usage = structs.replace(usage, wall_seconds=now - attempt.assigned_at)
-        workload = placement.job_class.workload
+        workload, slowness = placement.job_class.workload, pilot.cpu.slowness  # before this job
         self._learning.learn(workload, pilot.cpu, usage, cores, reason is None, now)
         if reason is None:
-            scaled = log(max(usage.wall_seconds, 1e-3)) - pilot.cpu.slowness
+            scaled = log(max(usage.wall_seconds, 1e-3)) - slowness
             tally.jobs += 1
             tally.log_sum += scaled
             tally.log_squares += scaled * scaled
