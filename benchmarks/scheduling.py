@@ -122,27 +122,29 @@ def whole_node(options):
 
 
 def forecasts(options):
-    """Users come and go on a pool of mixed CPUs and 24-hour pilots that production keeps full."""
-    shapes = [(2000, 0.5, 0.2, 13), (400, 2, 0.3, 17), (5000, 0.1, 0.6, 11), (100, 1, 0.5, 7)]
-    users = [
-        Workload(f"{count} x {hours} h", hours * HOUR, noise, count, DAY + n * HOUR, every * HOUR)
-        for n, (count, hours, noise, every) in enumerate(shapes)
-    ]
-    scenario = Scenario(
-        sites=(Site(pilots=100, cores=8, lifetime=DAY),),
-        workloads=(Workload("production", 2 * HOUR, ttl=8 * HOUR), *users),
-        cpus=cpu_table(options),
-        duration=4 * DAY,
-    )
-    every = [check for report in runs(scenario, options) for check in report.forecasts]
-    for name in ("", *(user.name for user in users)):
-        checks = [check for check in every if name in ("", check.workload)]
-        print(
-            f"forecasts, {name or 'all'}: {len(checks)} made; median error "
-            f"{median(check.error_of_whole for check in checks):.1%} of the whole time and "
-            f"{median(check.error for check in checks):.1%} of the time left; "
-            f"within the range {sum(check.in_range for check in checks) / len(checks):.0%}"
+    """Four users, on a pool of mixed CPUs and 24-hour pilots that production keeps full."""
+    shapes = [(2000, 0.5, 0.2), (400, 2, 0.3), (5000, 0.1, 0.6), (100, 1, 0.5)]
+    for name, offset, periods in (("in turn", 6, [24] * 4), ("overlapping", 1, [13, 17, 11, 7])):
+        users = [
+            Workload(f"{count} x {hours} h", hours * HOUR, noise, count, start, every * HOUR)
+            for n, ((count, hours, noise), every) in enumerate(zip(shapes, periods, strict=True))
+            for start in [DAY + n * offset * HOUR]
+        ]
+        scenario = Scenario(
+            sites=(Site(pilots=100, cores=8, lifetime=DAY),),
+            workloads=(Workload("production", 2 * HOUR, ttl=8 * HOUR), *users),
+            cpus=cpu_table(options),
+            duration=4 * DAY,
         )
+        made = [check for report in runs(scenario, options) for check in report.forecasts]
+        for shape in ("", *(user.name for user in users)):
+            checks = [check for check in made if shape in ("", check.workload)]
+            print(
+                f"forecasts, {name}, {shape or 'all'}: {len(checks)} made; median error "
+                f"{median(check.error_of_whole for check in checks):.1%} of the whole time and "
+                f"{median(check.error for check in checks):.1%} of the time left; "
+                f"within the range {sum(check.in_range for check in checks) / len(checks):.0%}"
+            )
 
 
 def lcg(options):
