@@ -177,7 +177,7 @@ class Central:
                 )
         for fact in changes.facts.values():
             if isinstance(fact, Fence) and fact.until:
-                log.warning("%s=%r is in quarantine: %r", fact.scope, fact.name, fact.reason)
+                log.warning("%s=%r is in quarantine: %r", fact.extent, fact.name, fact.reason)
         if lines:
             attempt_log.info("\n".join(lines))
         for labels, attempts in tally.items():

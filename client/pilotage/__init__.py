@@ -15,7 +15,7 @@ from pilotage_common.api import (
     Submitted,
     User,
 )
-from pilotage_common.control import Edit, Forecast, Scope
+from pilotage_common.control import Edit, Extent, Forecast
 from pilotage_common.errors import (
     ForbiddenError,
     InvalidError,
@@ -40,6 +40,7 @@ __all__ = [
     "Edit",
     "Event",
     "Explanation",
+    "Extent",
     "Fault",
     "Fetched",
     "ForbiddenError",
@@ -59,7 +60,6 @@ __all__ = [
     "Reason",
     "RefusedError",
     "Role",
-    "Scope",
     "State",
     "Status",
     "Submitted",

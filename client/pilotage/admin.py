@@ -8,7 +8,7 @@ import msgspec
 
 from pilotage.connection import Connection
 from pilotage_common.api import Group, Imported, Issued, Name, Role, User, UserInfo
-from pilotage_common.control import Closed, CpuFactor, CpuScores, DrainRequest, Scope, ShareUse
+from pilotage_common.control import Closed, CpuFactor, CpuScores, DrainRequest, Extent, ShareUse
 from pilotage_common.errors import InvalidError
 
 
@@ -69,13 +69,13 @@ class Admin:
     def remove_group(self, name: str) -> None:
         self._delete(f"/groups/{checked_name(name)}")
 
-    def drain(self, scope: Scope, name: str, reason: str = "") -> list[Closed]:
-        request = DrainRequest(scope, name, reason)
+    def drain(self, extent: Extent, name: str, reason: str = "") -> list[Closed]:
+        request = DrainRequest(extent, name, reason)
         return self._connection.call("POST", "/drain", list[Closed], request)
 
-    def undrain(self, scope: Scope, name: str) -> list[Closed]:
+    def undrain(self, extent: Extent, name: str) -> list[Closed]:
         """Also lifts a quarantine."""
-        return self._connection.call("POST", "/undrain", list[Closed], DrainRequest(scope, name))
+        return self._connection.call("POST", "/undrain", list[Closed], DrainRequest(extent, name))
 
     def closed(self) -> list[Closed]:
         return self._connection.call("GET", "/closed", list[Closed])

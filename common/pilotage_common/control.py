@@ -33,14 +33,14 @@ class Forecast(Struct, frozen=True):
     latest: float
 
 
-class Scope(StrEnum):
+class Extent(StrEnum):
     PILOT = "pilot"
     HOST = "host"
     SITE = "site"
 
 
 class DrainRequest(Struct, frozen=True):
-    scope: Scope
+    extent: Extent
     name: Annotated[str, Meta(min_length=1, max_length=255)]
     reason: Annotated[str, Meta(max_length=500)] = ""
 
@@ -48,7 +48,7 @@ class DrainRequest(Struct, frozen=True):
 class Closed(Struct, frozen=True):
     """A pilot, host or site that gets no jobs."""
 
-    scope: Scope
+    extent: Extent
     name: str
     reason: str
     until: float | None  # the end of a quarantine; None for a drain

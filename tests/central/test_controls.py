@@ -4,7 +4,7 @@ import pytest
 
 from pilotage_central.scheduler import controls
 from pilotage_central.scheduler.explain import explain_parts
-from pilotage_common.control import DrainRequest, Edit, Scope
+from pilotage_common.control import DrainRequest, Edit, Extent
 from pilotage_common.errors import InvalidError, NotFoundError, RefusedError
 from pilotage_common.messages import Drain, Signal
 from pilotage_common.resources import Resources
@@ -92,14 +92,14 @@ def test_an_edit_changes_matching_order_and_the_spec_that_is_sent():
 
 
 @pytest.mark.parametrize(
-    ("scope", "name", "later"),
-    [(Scope.PILOT, "p", False), (Scope.HOST, "Node1", True), (Scope.SITE, "a", True)],
+    ("extent", "name", "later"),
+    [(Extent.PILOT, "p", False), (Extent.HOST, "Node1", True), (Extent.SITE, "a", True)],
 )
-def test_a_drain_lets_jobs_finish_and_outlives_a_restart(scope, name, later):
+def test_a_drain_lets_jobs_finish_and_outlives_a_restart(extent, name, later):
     grid = Grid()
     node = grid.pilot(host="node1")
     grid.submit(count=9)
-    controls.drain(grid.scheduler, DrainRequest(scope, name, "new disks"), "root")
+    controls.drain(grid.scheduler, DrainRequest(extent, name, "new disks"), "root")
     grid.settle()
     assert node.orders(Drain) == [Drain()]
     grid.restart()
@@ -108,11 +108,11 @@ def test_a_drain_lets_jobs_finish_and_outlives_a_restart(scope, name, later):
     assert "cannot run it: drained by root: new disks" in grid.why("1.8")
     assert bool(grid.pilot("later", host="node1").orders(Drain)) == later
     assert grid.pilot("elsewhere", site="B").jobs
-    controls.undrain(grid.scheduler, DrainRequest(scope, name))
+    controls.undrain(grid.scheduler, DrainRequest(extent, name))
     grid.settle()
     assert grid.pilot("after", host="node1").jobs
     with pytest.raises(NotFoundError):
-        controls.undrain(grid.scheduler, DrainRequest(scope, name))
+        controls.undrain(grid.scheduler, DrainRequest(extent, name))
 
 
 def test_a_dry_run_says_where_and_when():

@@ -4,7 +4,7 @@ import pytest
 
 from pilotage_central.scheduler import controls
 from pilotage_central.scheduler.admission import check_submission
-from pilotage_common.control import DrainRequest, Scope
+from pilotage_common.control import DrainRequest, Extent
 from pilotage_common.errors import RefusedError
 from pilotage_common.messages import Goodbye
 from pilotage_common.states import Reason
@@ -187,7 +187,7 @@ def test_a_quarantine_ends(policy, seconds):
 
 def test_an_operator_or_a_kill_lifts_a_quarantine():
     grid, hole, _ = with_black_hole(host="shared")
-    controls.undrain(grid.scheduler, DrainRequest(Scope.PILOT, "hole"))
+    controls.undrain(grid.scheduler, DrainRequest(Extent.PILOT, "hole"))
     grid.settle()
     assert hole.jobs
     grid, _, _ = with_black_hole()

@@ -4,11 +4,10 @@ import pytest
 
 import pilotage
 from pilotage import State
-from support import needs
+from support import needs, pilots, suspension
 from support.grid import cli, cli_json, until, write_job
 
 FOREVER = "exec sleep 1000"
-TICKING = "while :; do echo >> {}; sleep 0.02; done"
 
 
 def running(grid, id):
@@ -42,53 +41,31 @@ def test_shares_of_three_to_one_give_cores_of_three_to_one_and_usage_outlives_ce
 
 
 def test_learned_and_seeded_factors_outlive_central(new_grid, tmp_path):
-    grid = new_grid(policy={"min_samples": 2})
-    pilot = start_pilot(grid, "--cores=1", "--lifetime=1h")
-    table = tmp_path / "scores.csv"
-    table.write_text("CPU,SMT enabled,Score/Ncores\nAbacus,0,5\nAbacus,1,-\n")
-    assert "0.50" in grid.cli("admin", "cpus", "--seed", table).stdout
-    grid.wait(grid.submit("true", 'Count = 3; Workload = "w"; TTL = "30m";'))
+    grid = new_grid(policy={"min_samples": 3})
+    for model, seconds in (("Quick", 0.6), ("Slow", 1.5)):
+        flags = ["--cores=1", "--lifetime=1h", f"--site={model}"]
+        pilots.start_pilot(grid, *flags, through=[], attributes={"cpumodel": model})
+        script = f"timeout {seconds} sh -c 'while :; do :; done'; true"
+        grid.wait(grid.submit(script, f'Count = 3; Workload = "w"; TTL = "9m"; Site = "{model}";'))
+    (table := tmp_path / "scores.csv").write_text("CPU,SMT enabled,Score/Ncores\nAbacus,0,2\n")
+    assert "0.20" in grid.cli("admin", "cpus", "--seed", table).stdout
     before = grid.client.admin.cpus()
-    pilot.stop()
     grid.central.crash()
     grid.start_central()
-    start_pilot(grid, "--cores=1", "--lifetime=1h")
     assert grid.client.admin.cpus() == before
+    factors = {cpu.model.partition(",")[0]: cpu for cpu in before}
+    # On a busy machine a job gets too little of its core to show the CPU's speed.
+    assert factors["Quick"].factor > factors["Slow"].factor or not factors["Slow"].jobs
     # Only what was learned before lets this start on a pilot with an hour to live.
     [job] = grid.wait(grid.submit("true", 'Workload = "w"; TTL = "10h";'))
     assert job.state is State.DONE
 
 
-def test_a_job_is_suspended_signalled_and_resumed(new_grid):
-    grid = new_grid()
+def test_suspension_without_a_cgroup(new_grid):
+    grid = new_grid(policy=suspension.POLICY)
     start_pilot(grid, "--cores=1")
-    ticks = grid.scratch / "ticks"
-    id = grid.submit("trap 'exit 0' USR1; " + TICKING.format(ticks), "Memory = 100;")
-    until(lambda: running(grid, id) and ticks.exists())
-    assert grid.json("suspend", id)["counts"]["suspended"] == 1
-    # This gets the core, and sees the other stand still.
-    watch = f"sleep .3; a=$(wc -c < {ticks}); sleep .5; test $a = $(wc -c < {ticks})"
-    [watcher] = grid.wait(grid.submit(watch, "Memory = 100; Oversubscribe = false;"))
-    assert watcher.state is State.DONE
-    frozen = ticks.stat().st_size
-    grid.cli("resume", id)
-    until(lambda: ticks.stat().st_size > frozen)
-    grid.cli("signal", f"{id}.0", "USR1")
-    [job] = grid.wait(id)
-    assert (job.state, job.attempts) == (State.DONE, 1)
-
-
-def test_an_urgent_job_suspends_another_which_then_goes_on(new_grid):
-    grid = new_grid(policy={"groups": {"alarm": {"urgent": True}}})
-    start_pilot(grid, "--cores=1")
-    mark = grid.scratch / "mark"
-    slow = grid.submit(f"until [ -e {mark} ]; do sleep 0.05; done")
-    until(lambda: running(grid, slow))
-    [urgent] = grid.wait(grid.submit(f"touch {mark}", 'Group = "alarm";'))
-    [job] = grid.wait(slow)
-    assert (urgent.state, urgent.guest, job.state, job.attempts) == ("done", False, "done", 1)
-    events = [event.event for event in grid.client.trace(slow)]
-    assert events.index("suspended") < events.index("resumed")
+    suspension.a_job_is_suspended_resumed_and_signalled(grid)
+    suspension.an_urgent_job_suspends_another(grid)
 
 
 def test_a_black_hole_costs_no_job(new_grid):
@@ -99,7 +76,7 @@ def test_a_black_hole_costs_no_job(new_grid):
     assert [job.state for job in grid.wait(id)] == [State.DONE] * 30
     [closed] = grid.json("admin", "closed")
     assert "failed quickly" in closed["reason"] and closed["pilots"] == 1
-    assert grid.json("admin", "undrain", closed["scope"], closed["name"]) == []
+    assert grid.json("admin", "undrain", closed["extent"], closed["name"]) == []
     grid.cli("admin", "drain", "pilot", hole.id)
     assert hole.wait(60) == 0
 

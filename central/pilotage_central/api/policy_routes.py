@@ -12,6 +12,7 @@ from pilotage_central.scheduler import controls
 from pilotage_central.scheduler.controls import Controls
 from pilotage_central.scheduler.learning import cpu_name
 from pilotage_common import api, control
+from pilotage_common.identities import Scope
 from pilotage_jdl.expressions import compile_expression
 
 log = logging.getLogger(__name__)
@@ -50,14 +51,14 @@ async def closed(call: Call) -> list[control.Closed]:
 async def drain(call: Call) -> list[control.Closed]:
     request = await call.body(control.DrainRequest)
     controls.drain(call.central.scheduler, request, call.user.name)
-    log.info("admin=%s drained %s %r", call.user.name, request.scope, request.name)
+    call.notes.append(f"{request.extent} {request.name}")
     return await closed(call)
 
 
 async def undrain(call: Call) -> list[control.Closed]:
     request = await call.body(control.DrainRequest)
     controls.undrain(call.central.scheduler, request)
-    log.info("admin=%s undrained %s %r", call.user.name, request.scope, request.name)
+    call.notes.append(f"{request.extent} {request.name}")
     return await closed(call)
 
 
@@ -94,12 +95,12 @@ async def reload(call: Call) -> bool:
 
 
 ROUTES = [
-    Route("POST", "/submissions/{id}/hold", PEOPLE, _plain(Controls.hold)),
-    Route("POST", "/submissions/{id}/release", PEOPLE, _plain(Controls.release)),
-    Route("POST", "/submissions/{id}/suspend", PEOPLE, _plain(Controls.suspend)),
-    Route("POST", "/submissions/{id}/resume", PEOPLE, _plain(Controls.resume)),
-    Route("POST", "/submissions/{id}/signal", PEOPLE, signal),
-    Route("POST", "/submissions/{id}/edit", PEOPLE, edit),
+    Route("POST", "/submissions/{id}/hold", PEOPLE, _plain(Controls.hold), Scope.MODIFY),
+    Route("POST", "/submissions/{id}/release", PEOPLE, _plain(Controls.release), Scope.MODIFY),
+    Route("POST", "/submissions/{id}/suspend", PEOPLE, _plain(Controls.suspend), Scope.MODIFY),
+    Route("POST", "/submissions/{id}/resume", PEOPLE, _plain(Controls.resume), Scope.MODIFY),
+    Route("POST", "/submissions/{id}/signal", PEOPLE, signal, Scope.MODIFY),
+    Route("POST", "/submissions/{id}/edit", PEOPLE, edit, Scope.MODIFY),
     Route("GET", "/closed", ADMINS, closed),
     Route("POST", "/drain", ADMINS, drain),
     Route("POST", "/undrain", ADMINS, undrain),

@@ -12,7 +12,7 @@ from pilotage_central.scheduler.work import Job, Submission
 from pilotage_common import messages
 from pilotage_common.api import Event
 from pilotage_common.checks import check_needs
-from pilotage_common.control import Closed, DrainRequest, Edit, Scope
+from pilotage_common.control import Closed, DrainRequest, Edit, Extent
 from pilotage_common.errors import InvalidError, NotFoundError, RefusedError
 from pilotage_common.resources import Needs
 from pilotage_common.states import UNSTARTED, State
@@ -155,26 +155,28 @@ def _given(edit: Edit) -> dict[str, object]:
 def drain(scheduler: Scheduler, request: DrainRequest, by: str) -> None:
     """Its pilots finish their jobs and leave. A host or site stays closed to later pilots too."""
     name = request.name.lower()
-    if request.scope is Scope.PILOT and name not in scheduler.pilots:
+    if request.extent is Extent.PILOT and name not in scheduler.pilots:
         raise NotFoundError(f"there is no pilot {request.name!r}")
     reason = f"by {by}" + (request.reason and f": {request.reason}")
-    scheduler.health.put_up(Fence(request.scope, name, reason))
+    scheduler.health.put_up(Fence(request.extent, name, reason))
 
 
 def undrain(scheduler: Scheduler, request: DrainRequest) -> None:
     """Also lifts a quarantine. A pilot that was told to drain still leaves."""
-    wanted = request.scope, request.name.lower()
+    wanted = request.extent, request.name.lower()
     fences = [
-        each for each in scheduler.health.fences.values() if (each.scope, each.name) == wanted
+        each for each in scheduler.health.fences.values() if (each.extent, each.name) == wanted
     ]
     if not fences:
-        raise NotFoundError(f"the {request.scope} {request.name!r} is not drained or in quarantine")
+        raise NotFoundError(
+            f"the {request.extent} {request.name!r} is not drained or in quarantine"
+        )
     scheduler.health.lift(fences)
 
 
 def closed(scheduler: Scheduler) -> list[Closed]:
     stopped = [pilot.fence for pilot in scheduler.pilots.values() if pilot.fence]
     return [
-        Closed(fence.scope, fence.name, fence.reason, fence.until, stopped.count(fence))
+        Closed(fence.extent, fence.name, fence.reason, fence.until, stopped.count(fence))
         for fence in scheduler.health.fences.values()
     ]

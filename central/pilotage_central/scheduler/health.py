@@ -19,7 +19,7 @@ from pilotage_central.scheduler.records import Fence
 from pilotage_central.scheduler.work import Job
 from pilotage_central.scheduler.workflow import Workflow
 from pilotage_common import messages
-from pilotage_common.control import Scope
+from pilotage_common.control import Extent
 from pilotage_common.states import Fault, Reason, State
 
 _SYMPTOMS = frozenset(Reason) - {
@@ -64,11 +64,11 @@ class Health:
 
     def fence_of(self, pilot: Pilot) -> Fence | None:
         """A drain comes before a quarantine."""
-        names = {Scope.PILOT: pilot.record.id, Scope.HOST: pilot.host, Scope.SITE: pilot.site}
+        names = {Extent.PILOT: pilot.record.id, Extent.HOST: pilot.host, Extent.SITE: pilot.site}
         keys = (
-            Fence(scope, name, "", site).key
+            Fence(extent, name, "", site).key
             for site in ("", pilot.site)
-            for scope, name in names.items()
+            for extent, name in names.items()
         )
         return next(filter(None, map(self.fences.get, keys)), None) if self.fences else None
 
@@ -90,7 +90,7 @@ class Health:
         id = pilot.record.id
         self._streaks.pop(id, None)
         self._proven.discard(id)
-        self.lift(f for f in self.fences.values() if f.scope is Scope.PILOT and f.name == id)
+        self.lift(f for f in self.fences.values() if f.extent is Extent.PILOT and f.name == id)
 
     def review(self, now: float) -> None:
         """Lifts quarantines that have ended, or whose jobs will not be there to test them."""
@@ -172,9 +172,9 @@ class Health:
         # Where other pilots share its host, each is judged by its own jobs.
         neighbours = (p for p in self._pilots if (p.site, p.host) == (suspect.site, suspect.host))
         alone = suspect.host and all(pilot is suspect for pilot in neighbours)
-        scope, name = (Scope.HOST, suspect.host) if alone else (Scope.PILOT, suspect.record.id)
+        extent, name = (Extent.HOST, suspect.host) if alone else (Extent.PILOT, suspect.record.id)
         reason = f"{len(streak)} jobs in a row failed quickly; the last: {last_message[:300]}"
-        fence = Fence(scope, name, reason, suspect.site, now + self.policy.quarantine)
+        fence = Fence(extent, name, reason, suspect.site, now + self.policy.quarantine)
         case = self._cases[fence.key] = _Case(fence, {each.workload for each in streak})
         self.put_up(fence)
         for job, _, generation in streak:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from pilotage_common.api import Event
-from pilotage_common.control import Scope
+from pilotage_common.control import Extent
 from pilotage_common.messages import PilotInfo, Tier
 from pilotage_common.resources import Needs, Resources
 from pilotage_common.results import Ending, Result, Usage
@@ -167,7 +167,7 @@ class WorkloadRecord(Struct, omit_defaults=True, tag="workload"):
 class Fence(Struct, frozen=True, omit_defaults=True, tag="fence"):
     """A drain, or a quarantine."""
 
-    scope: Scope
+    extent: Extent
     name: str  # in lower case
     reason: str
     site: str = ""  # to which a quarantine is confined, since hosts' names repeat
@@ -175,7 +175,7 @@ class Fence(Struct, frozen=True, omit_defaults=True, tag="fence"):
 
     @property
     def key(self) -> str:
-        return f"fence/{self.scope}/{self.name!r}/{self.site}"
+        return f"fence/{self.extent}/{self.name!r}/{self.site}"
 
 
 # What the policy has learned or been told, as against the work itself.

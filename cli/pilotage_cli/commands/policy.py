@@ -8,10 +8,10 @@ import click
 from pilotage_cli.options import FILE, command
 from pilotage_cli.session import Session
 from pilotage_cli.text import Columns, date, percent, table
-from pilotage_common.control import Closed, CpuFactor, Scope, ShareUse
+from pilotage_common.control import Closed, CpuFactor, Extent, ShareUse
 
 _CLOSED: Columns[Closed] = {
-    "KIND": lambda each: each.scope,
+    "KIND": lambda each: each.extent,
     "NAME": lambda each: each.name,
     "PILOTS": lambda each: each.pilots,
     "STATE": lambda each: f"in quarantine until {date(each.until)}" if each.until else "drained",
@@ -29,7 +29,7 @@ _SHARES: Columns[ShareUse] = {
     "CORES NOW": lambda use: f"{use.cores:,.1f}",
     "CORES LATELY": lambda use: f"{use.recent_cores:,.3f}",
 }
-_scope = click.argument("scope", type=click.Choice([scope.value for scope in Scope]))
+_extent = click.argument("extent", type=click.Choice([extent.value for extent in Extent]))
 
 
 def _closed_lines(rows: list[Closed]) -> Iterator[str]:
@@ -37,23 +37,23 @@ def _closed_lines(rows: list[Closed]) -> Iterator[str]:
 
 
 @command("pilotage admin drain site CERN --reason 'power cut at noon'")
-@_scope
+@_extent
 @click.argument("name")
 @click.option("--reason", default="", metavar="TEXT", help="Shown by `why`.")
-def drain(session: Session, scope: str, name: str, reason: str) -> None:
+def drain(session: Session, extent: str, name: str, reason: str) -> None:
     """Let a pilot, or those of a host or site, finish their jobs and leave.
 
     A host or site stays closed to new pilots until `undrain`.
     """
-    session.answer(session.client.admin.drain(Scope(scope), name, reason), _closed_lines)
+    session.answer(session.client.admin.drain(Extent(extent), name, reason), _closed_lines)
 
 
 @command("pilotage admin undrain host node17.example.org")
-@_scope
+@_extent
 @click.argument("name")
-def undrain(session: Session, scope: str, name: str) -> None:
+def undrain(session: Session, extent: str, name: str) -> None:
     """End a drain or a quarantine."""
-    session.answer(session.client.admin.undrain(Scope(scope), name), _closed_lines)
+    session.answer(session.client.admin.undrain(Extent(extent), name), _closed_lines)
 
 
 @command("pilotage admin closed")
