@@ -1,6 +1,6 @@
 """Run times scaled by CPU model, memory needs, and advice."""
 
-from math import exp
+from math import exp, inf, nan
 
 import pytest
 
@@ -9,6 +9,7 @@ from pilotage_central.scheduler.learning import cpu_name
 from pilotage_common.messages import Requeue
 from pilotage_common.resources import Resources
 from pilotage_common.results import Ending
+from pilotage_common.spec import Command, JobSpec
 from pilotage_common.states import Fault, Reason
 from pilotage_common.units import GB, HOUR, MB
 from support.scheduling import EVICTION, FAILURE, Grid
@@ -182,3 +183,26 @@ def test_users_are_told_when_they_ask_for_far_too_much():
     assert "TTL is 10h, but 1 finished job took at most 30m" in ttl
     assert "CPUCores is 8, but 1 finished job kept 1.0 busy" in cores
     assert advice(grid.submission(2).record) == ()
+
+
+def test_an_interpreters_script_names_the_workload():
+    def workload(executable, arguments):
+        return learning.workload("ann", JobSpec(Command(executable, arguments)))
+
+    learning = Grid().scheduler.learning
+    assert workload("/bin/sh", "-e fit1.sh a") is workload("/bin/sh", ("fit2.sh", "b"))
+    assert workload("/bin/sh", "fit.sh") is not workload("/bin/sh", "plot.sh")
+    assert workload("crash", "fit") is workload("crash", "plot")
+
+
+@pytest.mark.parametrize("seconds", [nan, inf, -1e9])
+def test_impossible_figures_from_a_pilot_spoil_nothing(seconds):
+    grid = Grid("min_samples = 2")
+    node = grid.pilot()
+    grid.submit(count=4, requirements="other.cores > 0")
+    for _ in range(3):
+        node.finish(seconds=seconds)
+    node.offer(time_left=seconds)
+    node.finish()
+    assert grid.counts(1) == {"done": 4}
+    assert 0 < grid.scheduler.shares.accounts["user ann"].history < 1e-4

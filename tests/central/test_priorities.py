@@ -91,6 +91,15 @@ def test_a_reservation_recalls_jobs_fetched_ahead_and_admits_no_guest():
     assert node.jobs == ["1.0", "1.1"]
 
 
+def test_a_class_is_not_hindered_by_its_own_reservation():
+    grid = Grid()
+    node = grid.pilot(cores=3)
+    grid.submit(count=9, cores=2)
+    node.offer(guests=Resources(2, GB, GB))
+    assert "Room is reserved" in grid.why("1.8")
+    assert (node.jobs, node.orders(Reserve)) == (["1.0", "1.1"], [])
+
+
 def test_a_reservation_ends_with_its_job_and_yields_to_a_higher_one():
     grid, node = blocked()
     grid.submit(cores=3, priority=1)

@@ -35,6 +35,7 @@ from pilotage_central.scheduler.workflow import Workflow
 from pilotage_common import messages
 from pilotage_common.messages import CentralMessage, Finished, Offer
 from pilotage_common.parts import Part
+from pilotage_common.resources import MAX_SECONDS
 from pilotage_common.states import WITH_PILOT, State
 
 _SAVE_SECONDS = 2  # of usage and of learning, which a crash may lose
@@ -253,8 +254,9 @@ class Scheduler:
         self.shares.cores_at[pilot.site] -= pilot.record.info.capacity.cores
 
     def _offer(self, pilot: Pilot, offer: Offer, now: float) -> None:
-        pilot.ends_at = None if offer.time_left is None else now + offer.time_left
-        pilot.lifetime = max(pilot.lifetime, offer.time_left or 0)
+        left = offer.time_left
+        pilot.ends_at = now + max(0.0, left) if left is not None and left <= MAX_SECONDS else None
+        pilot.lifetime = max(pilot.lifetime, pilot.time_left(now) or 0)
         if offer.seen == pilot.assigns_sent:
             pilot.offer = offer
             self.matcher.offer_changed(pilot)

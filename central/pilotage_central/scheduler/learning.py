@@ -7,6 +7,7 @@ Each CPU has a Kalman filter on its slowness, fed by how a job there compares wi
 workload on other CPUs. A noisy workload thus teaches little, and a little-known CPU gets a margin.
 """
 
+import re
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from hashlib import blake2b
@@ -17,7 +18,7 @@ from pilotage_central.scheduler.policy import SAMPLE_WINDOW, Policy
 from pilotage_central.scheduler.records import CpuRecord, WorkloadRecord
 from pilotage_common.messages import PilotInfo
 from pilotage_common.results import Usage
-from pilotage_common.spec import JobSpec
+from pilotage_common.spec import Command, JobSpec
 from pilotage_common.units import DAY, MB
 
 REFERENCE_SCORE = 10  # HEPScore for each logical CPU, of a CPU whose factor is 1
@@ -31,6 +32,8 @@ _TELLING_SECONDS, _TELLING_EFFICIENCY = 0.5, 0.5
 _LEAST_PEERS = 3  # jobs on other CPUs
 _MEMORY_MARGIN, _MEMORY_STEP = 1.1, 256 * MB
 _KEPT_SECONDS = 30 * DAY
+_INTERPRETER = re.compile(r"(?:^|/)(?:(?:ba|da|t?c|k|z)?sh|python[0-9.]*|perl|env|root)$")
+_NO_DIGITS = dict.fromkeys(b"0123456789")
 
 
 def cpu_name(model: str, smt: bool) -> str:
@@ -41,8 +44,18 @@ def _cpu_id(name: str) -> int:
     return crc32(name.lower().encode())
 
 
+def _program(command: Command) -> str:
+    """An interpreter runs anything, so its script names the work, whatever numbers it holds."""
+    if not _INTERPRETER.search(command.executable):
+        return command.executable
+    arguments = command.arguments
+    words = arguments[:200].split() if isinstance(arguments, str) else arguments
+    script = next((word for word in words if not word.startswith("-")), "")
+    return f"{command.executable} {script[:200].translate(_NO_DIGITS)}"
+
+
 class Workload:
-    """One owner's jobs with the same executable, cores and TTL, or with the same `Workload`."""
+    """One owner's jobs with the same program, cores and TTL, or with the same `Workload`."""
 
     def __init__(self, record: WorkloadRecord) -> None:
         self.id, self.used_at = record.id, record.used_at
@@ -103,11 +116,11 @@ class Learning:
     def cpu(self, info: PilotInfo) -> CpuRecord:
         attributes = info.attributes
         name = cpu_name(str(attributes.get("cpumodel", "")), bool(attributes.get("smt")))
-        return self._cpu(name, log(REFERENCE_SCORE / info.speed))
+        return self._cpu(name, log(REFERENCE_SCORE / min(max(info.speed, 0.01), 10_000)))
 
     def workload(self, owner: str, spec: JobSpec) -> Workload:
         needs = spec.needs
-        kind = needs.workload or (spec.command.executable, float(needs.ttl or 0))
+        kind = needs.workload or (_program(spec.command), float(needs.ttl or 0))
         key = repr((owner, kind, needs.cores, needs.max_cores, needs.whole_node))
         id = blake2b(key.encode(), digest_size=12).hexdigest()
         if (workload := self.workloads.get(id)) is None:

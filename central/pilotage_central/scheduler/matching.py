@@ -228,10 +228,12 @@ class _Pass:
             return given.rule is Rule.CORES or given.rule is Rule.MEMORY
         if matcher.meters.in_use and matcher.meters.blocker(job_class, pilot.site):
             return False
-        reserved = pilot in matcher.reservations.held
+        reservation = matcher.reservations.held.get(pilot)
         if tier is not _FREE:
-            return given if not reserved and _suits_tier(job_class, pilot, tier) else not reserved
-        if reserved and not matcher.reservations.enter(pilot, job_class, given, self._now):
+            if reservation and reservation.job_class is not job_class:
+                return False
+            return given if _suits_tier(job_class, pilot, tier) else True
+        if reservation and not matcher.reservations.enter(pilot, job_class, given, self._now):
             return True
         return given
 

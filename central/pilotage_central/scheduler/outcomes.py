@@ -1,7 +1,7 @@
 """What follows when an attempt ends: the charge, what is learned, and the job's next state."""
 
 from collections.abc import Collection
-from math import log
+from math import inf, log
 
 from msgspec import structs
 
@@ -16,6 +16,7 @@ from pilotage_central.scheduler.work import Job
 from pilotage_central.scheduler.workflow import Workflow
 from pilotage_common.api import Event
 from pilotage_common.messages import Finished, Tier
+from pilotage_common.resources import MAX_SECONDS
 from pilotage_common.results import Ending, Result, Usage
 from pilotage_common.states import Fault, Reason, State
 
@@ -44,6 +45,10 @@ class Outcomes:
         placement = self._dispatch.detach(pilot, report.token)
         job, result, changes = placement.job, report.result, self._workflow.changes
         record, usage = job.record, result.usage
+        if not (0 <= usage.wall_seconds <= MAX_SECONDS and 0 <= usage.cpu_seconds < inf):
+            # One broken pilot must not spoil everyone's shares and estimates.
+            result = structs.replace(result, usage=(usage := Usage()))
+            report = structs.replace(report, result=result)
         attempt = record.attempts[-1]
         attempt.ended_at, attempt.result, record.usage = now, result, None
         if attempt.started_at is None and usage.wall_seconds:

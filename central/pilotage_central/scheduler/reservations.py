@@ -28,6 +28,7 @@ class Reservation:
     wanted: Resources
     due: float  # when the room is expected; infinite if a job in the way has no known end
     spare: Resources  # what will be left over then
+    announced: bool = False
 
     def admits(self, job_class: JobClass, pilot: Pilot, given: Resources, now: float) -> bool:
         return (
@@ -133,13 +134,20 @@ class Reservations:
         return self._told.get(pilot, NO_RESERVE)
 
     def announce(self) -> None:
-        if self._told.keys() == self.held.keys():
-            return
         for pilot in [pilot for pilot in self._told if pilot not in self.held]:
             del self._told[pilot]
             self._dispatch.send(pilot.record.id, NO_RESERVE)
-        for pilot in [pilot for pilot in self.held if pilot not in self._told]:
-            wanted = self.held[pilot].wanted
+        for pilot, reservation in self.held.items():
+            if not reservation.announced:
+                reservation.announced = True
+                self._announce(pilot, reservation)
+
+    def _announce(self, pilot: Pilot, reservation: Reservation) -> None:
+        # A pilot that runs only the class's own jobs may go on promoting and fetching them.
+        key, wanted = reservation.job_class.key, reservation.wanted
+        if pilot not in self._told and any(
+            each.job_class.key != key for each in pilot.jobs.values()
+        ):
             self._told[pilot] = Reserve(wanted.cores, wanted.memory)
             self._dispatch.send(pilot.record.id, self._told[pilot])
             self._dispatch.recall_ahead(pilot)
