@@ -254,12 +254,15 @@ class Scheduler:
         self.shares.cores_at[pilot.site] -= pilot.record.info.capacity.cores
 
     def _offer(self, pilot: Pilot, offer: Offer, now: float) -> None:
-        left = offer.time_left
+        left, ended_at = offer.time_left, pilot.ends_at
         pilot.ends_at = now + max(0.0, left) if left is not None and left <= MAX_SECONDS else None
         pilot.lifetime = max(pilot.lifetime, pilot.time_left(now) or 0)
         if offer.seen == pilot.assigns_sent:
+            # A heartbeat that repeats what no class could use is not worth a look at every class.
+            same = _room(offer) == _room(pilot.offer)
             pilot.offer = offer
-            self.matcher.offer_changed(pilot)
+            if not same or (pilot.ends_at or inf) > (ended_at or inf) + 1:
+                self.matcher.offer_changed(pilot)
 
     def _withdraw_offer(self, pilot: Pilot) -> None:
         pilot.offer = Offer(0)
@@ -303,6 +306,10 @@ class Scheduler:
         self._dismiss(pilot)
         self.health.forget(pilot)
         self.changes.pilots.add(record.id)
+
+
+def _room(offer: Offer) -> tuple[object, ...]:
+    return offer.free, offer.ahead, offer.ahead_each, offer.guests
 
 
 def _standing_order(placement: Placement) -> CentralMessage | None:
