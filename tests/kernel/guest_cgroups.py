@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import sharing
+from support import sharing, suspension
 from support.grid import Grid, until
 from support.pilots import processes_with, start_pilot
 
@@ -23,7 +23,7 @@ class SmallDiskGrid(Grid):
 
 @pytest.fixture(scope="module")
 def central():
-    with SmallDiskGrid() as grid:
+    with SmallDiskGrid(policy=suspension.POLICY) as grid:
         yield grid
     assert "oom 0" in (SLOT / "memory.events.local").read_text(), "the slot's limit was reached"
 
@@ -104,6 +104,10 @@ class TestDelegated:
     def test_a_guest_is_idle_until_it_is_promoted(self, grid):
         seen = sharing.guests_run_and_are_promoted(grid, 8)
         assert seen == [["0", "0-7", "1"], ["0", "0", "0"]]
+
+    def test_suspension(self, grid):
+        suspension.a_job_is_suspended_resumed_and_signalled(grid)
+        suspension.an_urgent_job_suspends_another(grid)
 
     def test_a_killed_pilot_leaves_no_process_and_no_group(self, grid):
         id = grid.submit("setsid sleep 600.5 & echo up; wait")
