@@ -48,7 +48,7 @@ async def status(central: Central, user: User, target: Target, wait: float = 0) 
             whole = structs.replace(whole, forecast=ahead)
         await central.journal.settled()
         return whole
-    return views.job_status(whole, (await _infos(central, submission, target.job, 1))[0])
+    return views.job_status(whole, (await job_infos(central, submission, target.job, 1))[0])
 
 
 async def submissions(central: Central, user: User, before: int, limit: int) -> list[api.Status]:
@@ -71,7 +71,7 @@ async def submissions(central: Central, user: User, before: int, limit: int) -> 
 async def jobs(central: Central, user: User, target: Target, start: int, limit: int) -> api.JobPage:
     submission = await central.find(user, target)
     start, count, following = _page(submission, target, start, limit)
-    return api.JobPage(await _infos(central, submission, start, count), following)
+    return api.JobPage(await job_infos(central, submission, start, count), following)
 
 
 async def files(central: Central, user: User, target: Target, start: int) -> api.FilesPage:
@@ -95,14 +95,14 @@ async def file_paths(
 
 
 async def trace(central: Central, user: User, target: Target) -> list[api.Event]:
-    submission, _, record = await _one_job(central, user, target)
+    submission, _, record = await one_job(central, user, target)
     return views.history(submission.record, record)
 
 
 async def profile(central: Central, user: User, target: Target) -> api.JobProfile:
-    submission, index, record = await _one_job(central, user, target)
+    submission, index, record = await one_job(central, user, target)
     result = record.attempts[-1].result if record.attempts else None
-    [info] = await _infos(central, submission, index, 1)
+    [info] = await job_infos(central, submission, index, 1)
     return api.JobProfile(info, result.census if result else None)
 
 
@@ -123,7 +123,7 @@ async def log(
     central: Central, user: User, target: Target, number: int, stderr: bool, offset: int
 ) -> api.LogChunk:
     """`offset` counts what the job wrote, so it stays valid when the stream is capped."""
-    submission, index, record = await _one_job(central, user, target)
+    submission, index, record = await one_job(central, user, target)
     attempts = record.attempts
     if number > len(attempts):
         raise NotFoundError(f"job {target} has no attempt {number}: it has had {len(attempts)}")
@@ -202,7 +202,7 @@ def _page(
     return start, min(limit, left), start + limit if limit < left else None
 
 
-async def _one_job(
+async def one_job(
     central: Central, user: User, target: Target
 ) -> tuple[Submission, int, JobRecord]:
     submission = await central.find(user, target)
@@ -213,7 +213,9 @@ async def _one_job(
     return submission, index, (await _records(central, submission, index, 1))[0]
 
 
-async def _infos(central: Central, submission: Submission, start: int, n: int) -> list[api.JobInfo]:
+async def job_infos(
+    central: Central, submission: Submission, start: int, n: int
+) -> list[api.JobInfo]:
     records, now = await _records(central, submission, start, n), central.now()
     kept_until = views.status(submission.record, central.settings.retention).kept_until
     return [

@@ -17,7 +17,9 @@ from pilotage_central.addresses import Addresses
 from pilotage_central.auth.accounts import Accounts, may_control
 from pilotage_central.auth.audit import AuditLog
 from pilotage_central.auth.issuers import Issuers
+from pilotage_central.mail import Mailer
 from pilotage_central.metrics import Metrics
+from pilotage_central.monitor.core import Monitor
 from pilotage_central.scheduler.core import Scheduler
 from pilotage_central.scheduler.records import Fence
 from pilotage_central.scheduler.work import Changes, Submission
@@ -63,7 +65,11 @@ class Central:
         self.audit = AuditLog(engine, self.journal)
         self.scheduler = Scheduler(settings.rules, lambda: secrets.randbits(63), settings.policy)
         self.supply = Supply(self.journal, self.accounts, self.scheduler, self.now)
-        self.metrics = Metrics(self.scheduler)
+        self.metrics = Metrics()
+        self.monitor = Monitor(self.scheduler, self.journal, self.metrics, self.now)
+        self.mailer = Mailer(
+            settings.mail, engine, self.journal, self.scheduler.workflow.submissions
+        )
         self.links: dict[str, Link] = {}
         self.last_id = 0
         # Held while a finished submission is brought back or deleted.
@@ -84,6 +90,8 @@ class Central:
         # In a thread, so that the leader's lease is renewed however long this takes.
         await asyncio.to_thread(self.scheduler.restore, pilots, submissions, self.now(), facts)
         await self.supply.ledger.load(self.engine, self.scheduler.pilots)
+        await self.monitor.load(self.engine)
+        await self.mailer.load()
 
     async def commit_forever(self) -> None:
         await self.journal.run(self._collect, self.metrics.commits.observe)
@@ -147,6 +155,7 @@ class Central:
         if outbox:
             self.metrics.matching.observe(self.now() - started)
         save(changes, self.scheduler.pilots, batch)
+        self.monitor.record(changes, batch)
         self._report(changes)
         # Bound now: a pilot that reconnects during the commit must not get these.
         deliveries = [(self.links.get(id), messages) for id, messages in outbox.items()]

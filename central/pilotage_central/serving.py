@@ -159,6 +159,8 @@ async def _lead(engine: Engine, post: _Post, ready: _Ready) -> None:
         gc.freeze()
         work = (central.commit_forever(), central.tick_forever(), retain_forever(central))
         duties += map(asyncio.create_task, work)
+        watching = (central.monitor.survey_forever(), central.mailer.send_forever())
+        duties += map(asyncio.create_task, watching)
         duties.append(asyncio.create_task(watch_policy_forever(central, home.config)))
         app = make_app(central, post.make_profile)
         app[HOME] = home

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, structs
 
 from pilotage_central.auth.certificates import SiteCertificate
 from pilotage_central.auth.issuers import Issuer, with_authorities
+from pilotage_central.mail import MailSettings
 from pilotage_central.scheduler.core import Rules
 from pilotage_central.scheduler.policy import Policy
 from pilotage_common.errors import InvalidError
@@ -25,6 +26,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     reconnect: Duration = Duration(_RULES.reconnect)
     site_retries: Annotated[int, Meta(ge=0, le=1000)] = _RULES.site_retries
     certificate: SiteCertificate | None = None
+    mail: MailSettings | None = None
     issuers: tuple[Issuer, ...] = ()
     login_lifetime: Duration = Duration(30 * DAY)
     policy: Policy = Policy()

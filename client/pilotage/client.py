@@ -21,6 +21,9 @@ from pilotage_common.profiles import Profile, read_profile
 if TYPE_CHECKING:
     from pilotage.sites import Sites
 
+if TYPE_CHECKING:
+    from pilotage.monitoring import Monitoring
+
 _T = TypeVar("_T")
 
 Id = str | int  # a submission, like 17, or a job, like "17.3"
@@ -62,6 +65,12 @@ class Client:
         from pilotage.sites import Sites
 
         return Sites(self._connection)
+
+    @cached_property
+    def monitoring(self) -> "Monitoring":
+        from pilotage.monitoring import Monitoring
+
+        return Monitoring(self._connection)
 
     def __enter__(self) -> Self:
         return self

@@ -1,18 +1,26 @@
 """Every route of central, in one aiohttp application."""
 
+import asyncio
+from functools import cache
+
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from pilotage_central.api import (
     admin_routes,
     job_routes,
     login_routes,
+    monitor_routes,
+    openapi,
     pilot_routes,
     policy_routes,
     supply_routes,
 )
 from pilotage_central.api.edge import ProfileMaker, adapt, as_json
 from pilotage_central.service import Central
+from pilotage_central.web import routes as page_routes
+from pilotage_central.web.sessions import Sessions
+from pilotage_central.web.site import add_dashboard
 from pilotage_common.api import MAX_BODY, PREFIX
 
 ROUTES = [
@@ -20,9 +28,13 @@ ROUTES = [
     *admin_routes.ROUTES,
     *login_routes.ROUTES,
     *pilot_routes.ROUTES,
+    *monitor_routes.ROUTES,
+    *page_routes.ROUTES,
     *policy_routes.ROUTES,
     *supply_routes.ROUTES,
 ]
+
+_document = cache(lambda: openapi.document(ROUTES))
 
 
 def make_app(central: Central, make_profile: ProfileMaker) -> web.Application:
@@ -32,13 +44,20 @@ def make_app(central: Central, make_profile: ProfileMaker) -> web.Application:
         return as_json({"status": "cannot write to the store"}, 503)
 
     async def metrics(_: web.Request) -> web.Response:
-        body = generate_latest(central.metrics.registry)
+        body = central.metrics.text(await central.monitor.survey(), central.journal.healthy)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
+    async def api_document(_: web.Request) -> web.Response:
+        return as_json(await asyncio.to_thread(_document))
+
     app = web.Application(client_max_size=MAX_BODY)
-    # These two need no credential: they tell only totals.
+    # These need no credential: they tell only totals, and what the routes are.
     app.router.add_get("/health", health)
     app.router.add_get("/metrics", metrics)
+    app.router.add_get("/openapi.json", api_document)
+    sessions = Sessions(central.now)
+    add_dashboard(app, sessions)
     for route in ROUTES:
-        app.router.add_route(route.method, PREFIX + route.path, adapt(route, central, make_profile))
+        handler = sessions.admit(adapt(route, central, make_profile))
+        app.router.add_route(route.method, PREFIX + route.path, handler)
     return app

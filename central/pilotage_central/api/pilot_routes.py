@@ -114,6 +114,7 @@ async def _converse(
                 break
             frame = _decode(received.data)
             connection.answer_peeks(frame)
+            central.monitor.nodes.hear(pilot, frame)
             scheduler.hear(pilot, frame, central.now())
             central.journal.wake()
     finally:

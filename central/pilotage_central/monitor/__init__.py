@@ -1,0 +1,1 @@
+"""Watches the scheduler for the metrics, the dashboard and the accounts. It decides nothing."""
