@@ -139,6 +139,7 @@ class _Pass:
         self._next_class: dict[Account, int] = {}
         self._untried: dict[JobClass, tuple[list[Pilot], int]] = {}
         self._by_site: dict[bool, dict[str, list[Pilot]]] = {}  # of `everyone`, and of `changed`
+        self._refused: dict[str, set[Pilot]] = {}  # by `Requirements`, which classes often share
 
     def serve_all(self) -> None:
         heap = _heap(self._matcher.shares.root.active)
@@ -186,9 +187,10 @@ class _Pass:
         pilots, left = self._untried.get(job_class) or self._candidates(job_class)
         self._drop_full(pilots)
         left, served, cramped = min(left, len(pilots)), False, None
+        refused = self._refused.setdefault(job_class.needs.requirements, set())
         while left:
             pilot = pilots[left - 1]
-            given = self._grant(job_class, pilot)
+            given = pilot not in refused and self._grant(job_class, pilot)
             if type(given) is Resources:
                 _consume(pilot, tier, given)
                 matcher.dispatch.assign(job_class, pilot, given, tier, now)
@@ -225,6 +227,8 @@ class _Pass:
             return False
         given = fit(job_class, pilot, room, self._now)
         if isinstance(given, Misfit):
+            if given.rule is Rule.REQUIREMENTS:
+                self._refused[job_class.needs.requirements].add(pilot)
             return given.rule is Rule.CORES or given.rule is Rule.MEMORY
         if matcher.meters.in_use and matcher.meters.blocker(job_class, pilot.site):
             return False
