@@ -19,7 +19,7 @@ _ONE_CORE = Resources(1, 4 * GB, 10 * GB)
 _DONE = Result(Ending(exit_code=0), Usage(3600, 3600))
 
 
-class _Pilot(asyncio.Protocol):
+class SimulatedPilot(asyncio.Protocol):
     """Speaks WebSocket by hand, since the cores that it shares with central are being measured."""
 
     def __init__(self, crowd, site):
@@ -86,7 +86,7 @@ def matches_a_second(grid, pilots, sites, matches):
         profile, loop = read_profile(grid.pilot_profile), asyncio.get_running_loop()
         crowd, tls, everyone = _Crowd(profile.token, matches), profile.tls_context(), []
         for number in range(pilots):
-            pilot = _Pilot(crowd, sites[number % len(sites)])
+            pilot = SimulatedPilot(crowd, sites[number % len(sites)])
             await loop.create_connection(lambda p=pilot: p, "127.0.0.1", grid.port, ssl=tls)
             everyone.append(pilot)
         await asyncio.gather(*(pilot.welcomed for pilot in everyone))

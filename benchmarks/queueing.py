@@ -16,7 +16,7 @@ from support.grid import Grid
 OWNERS, SITES = 20, [f"Grid.Site{number}.org" for number in range(10)]
 
 
-def _fill(grid, jobs, variants):
+def fill(grid, jobs, variants):
     """Queues one class for each owner, site and variant of the needs."""
     count = jobs // (OWNERS * len(SITES) * len(variants))
     for number in range(OWNERS):
@@ -33,7 +33,7 @@ def _fill(grid, jobs, variants):
 
 def _ours(jobs, variants, pilots, matches):
     with Grid() as grid:
-        _fill(grid, jobs, variants)
+        fill(grid, jobs, variants)
         rate = matches_a_second(grid, pilots, SITES, matches)
         return rate, psutil.Process(grid.central.pid).memory_info().rss
 

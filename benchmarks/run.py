@@ -3,11 +3,14 @@
 import sys
 
 import node
+import pages
 import queueing
 import throughput
 
 BENCHMARKS = {
-    each.__name__: each for module in (throughput, node, queueing) for each in module.BENCHMARKS
+    each.__name__: each
+    for module in (throughput, node, queueing, pages)
+    for each in module.BENCHMARKS
 }
 
 

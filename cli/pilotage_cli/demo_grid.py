@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from contextlib import ExitStack
+from itertools import cycle, islice
 from subprocess import DEVNULL
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from pilotage import Client
 from pilotage_cli.private_grid import PrivateGrid
 from pilotage_common.units import MB
 
-_CORES_EACH = 4
+_SITES = ("Geneva", "Geneva", "Bologna")  # of the pilots
 _MEMORY_PER_CORE = 400 * MB
 _USERS = {"alice": "analysis", "bob": "production", "carol": "analysis"}
 
@@ -66,15 +67,18 @@ def workloads(cores: int) -> list[Workload]:
 
 
 class DemoGrid(PrivateGrid):
-    """Its pilots all use the same few CPUs, so the rest of the machine stays free."""
+    """Each pilot gets two to four CPUs. On a small machine they get the same ones."""
 
     def __init__(self) -> None:
-        cpus = sorted(os.sched_getaffinity(0))[:_CORES_EACH]
-        os.sched_setaffinity(0, cpus)
-        self._flags = [f"--memory={len(cpus) * _MEMORY_PER_CORE}B", "--disk=2GB"]
-        self._work = dict.fromkeys(workloads(len(cpus)), "")  # with its latest submission
+        cpus = sorted(os.sched_getaffinity(0))
+        cores = min(len(cpus), 4 if len(cpus) >= 24 else 2)
+        turns = cycle(cpus)
+        self._cpus = [set(islice(turns, cores)) for _ in _SITES]
+        os.sched_setaffinity(0, self._cpus[0])  # a child inherits it
+        self._flags = [f"--memory={cores * _MEMORY_PER_CORE}B", "--disk=2GB"]
+        self._work = dict.fromkeys(workloads(cores), "")  # with its latest submission
         self._users: dict[str, Client] = {}
-        super().__init__([*self._flags, "--site=Geneva"])
+        super().__init__([*self._flags, f"--site={_SITES[0]}"])
 
     @property
     def profile(self) -> str:
@@ -83,7 +87,8 @@ class DemoGrid(PrivateGrid):
     def populate(self, stack: ExitStack) -> Client:
         """Adds pilots and users. Returns the admin's client."""
         admin = self._users["admin"] = self.connect()
-        for number, site in enumerate(("Geneva", "Bologna"), 2):
+        for number, site in enumerate(_SITES[1:], 1):
+            os.sched_setaffinity(0, self._cpus[number])
             flags = [f"--profile={self._folder / 'central' / 'pilot.toml'}", f"--site={site}"]
             flags += [f"--workdir={self._folder}/work-{number}", "--idle-timeout=3650d"]
             arguments = ["pilot", *flags, *self._flags, "--own-jobs"]

@@ -38,6 +38,7 @@ class History:
         self._journal = journal
         self._fine: deque[Point] = deque()
         self._minutes: deque[Point] = deque(maxlen=DAY // MINUTE)
+        self._counts: deque[tuple[float, int, int]] = deque()  # time, succeeded, ended
         self._recent_outcomes: dict[int, Counter[Outcome]] = {}  # by minute
 
     async def load(self, engine: Engine) -> None:
@@ -54,14 +55,24 @@ class History:
         if fine and (last := int(fine[-1].time // MINUTE)) < minute:
             self._minutes.append(mean := _mean([p for p in fine if p.time >= last * MINUTE]))
             self._journal.write({_PREFIX + b"%04d" % (last % (DAY // MINUTE)): encode(mean)})
-        minutes = max(1.0, now - fine[-1].time) / MINUTE if fine else 1
-        succeeded = sum(number for (reason, _, _), number in outcomes.items() if reason is None)
-        rates = succeeded / minutes, (outcomes.total() - succeeded) / minutes
+        rates = self._rates(outcomes, now)
         total, jobs = survey.total, (survey.jobs[State.WAITING], survey.jobs[State.RUNNING])
         cores = total.offered, total.allocated, total.used, total.guests
         fine.append(Point(now, *cores, *jobs, *rates))
         while fine[0].time < now - _FINE_SECONDS:
             fine.popleft()
+
+    def _rates(self, outcomes: Counter[Outcome], now: float) -> tuple[float, float]:
+        """Over the last minute or so, since single surveys see jobs end in bursts."""
+        counts = self._counts
+        _, succeeded, ended = counts[-1] if counts else (now, 0, 0)
+        succeeded += sum(number for (reason, _, _), number in outcomes.items() if reason is None)
+        counts.append((now, succeeded, ended := ended + outcomes.total()))
+        while len(counts) > 1 and counts[1][0] <= now - MINUTE:
+            counts.popleft()
+        then, succeeded_then, ended_then = counts[0]
+        minutes, succeeded = max(1.0, (now - then) / MINUTE), succeeded - succeeded_then
+        return succeeded / minutes, (ended - ended_then - succeeded) / minutes
 
     def last_hour(self) -> Counter[Outcome]:
         total = self.outcomes.copy()

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from pilotage_central.auth.accounts import may_control
 from pilotage_central.monitor.history import Outcome
 from pilotage_central.monitor.survey import Survey
+from pilotage_central.scheduler.records import SubmissionRecord
 from pilotage_central.service import Central
 from pilotage_common.api import User
 from pilotage_common.monitoring import IDLE_WORDS, Failures, Idle, Notice, Overview
@@ -89,13 +90,16 @@ def _about_stuck_submissions(survey: Survey, user: User) -> Iterator[Notice]:
         if may_control(user, record):
             quiet = format_duration(max(0.0, survey.time - record.tally.active_at))
             what = "is paused: its first jobs failed" if record.hold else f"has waited {quiet}"
-            text = f"Submission {record.id} ({record.name[:60]}) {what}."
-            yield Notice(bool(record.hold), text, f"jobs/{record.id}")
+            yield Notice(bool(record.hold), f"{_named(record)} {what}.", f"jobs/{record.id}")
 
 
 def _about_failed_jobs(central: Central, user: User) -> Iterator[Notice]:
     for record, time, message in reversed(central.monitor.failing.values()):
         failed = record.counts[State.FAILED]
         if failed and central.now() - time < HOUR and may_control(user, record):
-            text = f"{counted(failed, 'job')} of {record.name[:60]} failed. {message[:200]}"
+            text = f"{_named(record)}: {counted(failed, 'job')} failed. {message[:200]}"
             yield Notice(False, text, f"jobs/{record.id}")
+
+
+def _named(record: SubmissionRecord) -> str:
+    return f"Submission {record.id}" + (record.name and f" ({record.name[:60]})")

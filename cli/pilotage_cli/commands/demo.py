@@ -20,8 +20,8 @@ _TOP_UP_SECONDS = 45
 def demo(session: Session, duration: float | None) -> None:
     """Start a small grid on this machine, and print its dashboard's link.
 
-    Three pilots at two sites share up to four CPUs. They run busy jobs, jobs that mostly wait, jobs
-    that fail, and a memory hog. Nothing is left behind.
+    Three small pilots at two sites run busy jobs, jobs that mostly wait, jobs that fail, and a
+    memory hog. Nothing is left behind.
     """
     need_linux("the demo")
     from pilotage_cli.demo_grid import DemoGrid

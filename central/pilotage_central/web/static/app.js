@@ -1,18 +1,20 @@
 // Logs in, finds the page for the address, and keeps it up to date.
 // A page is {title, load, view}, and `view` is a function of what `load` returned.
 
-import { accounting, cpus, shares } from "./policy.js";
 import { Refusal, get, link, place, request } from "./api.js";
 import { h, patch } from "./dom.js";
 import { sentence } from "./format.js";
 import { job } from "./job.js";
 import { overview } from "./overview.js";
+import { accounting, cpus, shares } from "./policy.js";
 import { pilot, sites } from "./sites.js";
 import { submission, submissions } from "./submissions.js";
 import { submit } from "./submit.js";
 import { card, empty } from "./widgets.js";
 
 const REFRESH_MS = 2000;
+const REST = 20; // times as long as a load took, so that a costly page asks less often
+const LONGEST_REST_MS = 15000;
 const SECTIONS = {
   "": overview, sites, jobs: submissions, shares, cpus, accounting, submit,
 };
@@ -88,9 +90,11 @@ async function refresh() {
   clearTimeout(timer);
   const mine = ++loads;
   const { path } = place();
+  const began = performance.now();
   const view = await load().catch((error) => error);
   if (mine !== loads) return;
-  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+  const rest = Math.min(LONGEST_REST_MS, REST * (performance.now() - began));
+  if (!document.hidden) timer = setTimeout(refresh, Math.max(REFRESH_MS, rest));
   trouble.hidden = !(view instanceof Error);
   if (view instanceof Error) {
     patch(trouble, `Central does not answer (${view.message}). These figures are old; still trying.`);

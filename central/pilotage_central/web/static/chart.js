@@ -9,14 +9,15 @@ const pointed = new Map(); // by chart: how far along it the pointer is
 function roundUp(value, base) {
   const unit = base ** Math.floor(Math.log(value) / Math.log(base));
   const tens = 10 ** Math.floor(Math.log10(value / unit));
-  return [1, 2, 3, 4, 5, 6, 8, 10].map((step) => step * tens * unit).find((top) => top >= value);
+  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].map((step) => step * tens * unit).find((top) => top >= value);
 }
 
 // Each series is {label, colour, value: point => number, style: "area" | "line" | "limit"}.
 export function chart(name, points, series, options = {}) {
-  const { format = compact, formatTime = clock, base = 10 } = options;
-  if (points.length < 2) return h("div.chart-wait.quiet", options.ifEmpty ?? "Collecting figures…");
+  if (points.length < 2) return h("div.chart-wait.quiet", "Collecting figures…");
   const [from, to] = [points[0].time, points.at(-1).time];
+  const timeOfDay = (time) => clock(time, to - from < 300 ? "medium" : "short");
+  const { format = compact, formatTime = timeOfDay, base = 10 } = options;
   const top = roundUp(Math.max(1, ...series.flatMap(({ value }) => points.map(value))), base);
   const x = ({ time }) => (100 * (time - from)) / (to - from || 1);
   const along = pointed.get(name);

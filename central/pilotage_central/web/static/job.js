@@ -58,7 +58,7 @@ function curves({ job, curve }) {
 
 const census = ({ programs = [], unseen }) => card("Programs that it ran",
   table(programs.toSorted((a, b) => b.cpu_seconds - a.cpu_seconds).slice(0, 50), [
-    ["Program", (each) => each.name, "mono.clip"],
+    ["Program", (each) => h("span.mono", each.name), "clip"],
     ["Runs", (each) => number(each.count), "number"],
     ["CPU time", (each) => duration(each.cpu_seconds), "number"],
     ["Lifetime", (each) => duration(each.lifetime_seconds), "number"],
@@ -84,7 +84,7 @@ const request = ({ job, command, needs, census: recorded }) => card("Request", f
 
 const use = (job) => figures(
   ["Run time", duration(job.wall_seconds), counted(job.attempts, "attempt")],
-  ["CPU use", percent(job.cpu_efficiency), `of ${counted(job.cores, "core")}${job.guest ? ", as a guest" : ""}`],
+  ["CPU use", percent(job.cpu_efficiency), `of ${counted(job.cores, "core")}${job.guest ? ", begun as a guest" : ""}`],
   ["Peak memory", size(job.peak_memory_bytes), `of ${size(job.memory_bytes)}`],
   ["Peak disk", size(job.peak_disk_bytes), `of ${size(job.disk_bytes)}`]);
 

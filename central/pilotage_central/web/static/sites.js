@@ -120,7 +120,7 @@ export const pilot = {
       figures(
         ["Cores allocated", number(row.allocated), `of ${number(row.offered)}`],
         ["Really used", number(row.used), percent(row.used / row.offered)],
-        ["Lent to guests", number(row.guests), "cores that jobs leave idle"],
+        ["Lent to guests", number(row.guests), "idle cores"],
         ["Time left", row.time_left == null ? "No end" : duration(row.time_left)]),
       card(["Node", legend(["guest.round", "A guest may run here"])], drawNode(node, occupants)),
       card("Jobs", occupantTable(occupants)),

@@ -68,7 +68,7 @@ function causes({ causes: all, status }) {
 
 const jobTable = (page) => table(page.jobs, [
   ["Job", (job) => jobLink(job.id), "tight"],
-  ["State", (job) => badge(job.guest && job.state === "running" ? "guest" : job.state), "tight"],
+  ["State", (job) => badge(job.state), "tight"],
   ["Name or cause", (job) => (job.reason ? job.message : job.name), "clip"],
   ["Site", (job) => job.site ?? "–", "wide"],
   ["Attempts", (job) => job.attempts, "number.wide"],
