@@ -15,7 +15,7 @@ from pilotage_central.service import Central
 from pilotage_central.store import layout, loading
 from pilotage_central.store.saving import input_digests
 from pilotage_common.api import ResubmitRequest, SubmitRequest, Submitted, User
-from pilotage_common.checks import check_parts, unbuilt_features
+from pilotage_common.checks import check_addresses_reachable, check_parts
 from pilotage_common.errors import InvalidError, RefusedError
 from pilotage_common.ids import Target
 from pilotage_common.parts import Part
@@ -38,6 +38,7 @@ async def submit(central: Central, user: User, request: SubmitRequest) -> Submit
         _check(parts)
     count = sum(part.count for part in parts)
     scheduler = central.scheduler
+    placed = await central.data.admit(user, parts)
     if request.dry_run:
         check_submission(scheduler, user.name, group, parts)
         explanation = explain_parts(scheduler, user.name, group, parts, central.now(), dry_run=True)
@@ -63,7 +64,8 @@ async def submit(central: Central, user: User, request: SubmitRequest) -> Submit
             counts=counts,
             submitted_at=central.now(),
         )
-        central.scheduler.submit(record, parts)
+        record.hold = central.data.renewals.hold_for(user.name, central.now())
+        central.scheduler.submit(record, placed)
         await central.journal.settled()
     central.metrics.submitted.inc(count)
     log.info("submission=%d owner=%s jobs=%d queued", record.id, user.name, count)
@@ -114,17 +116,15 @@ def _with_implied_tags(part: Part) -> Part:
 
 def _checking_effort(part: Part) -> int:
     listed = part.extras or any(hasattr(each, "values") for each in part.variables.values())
-    return (part.count if listed else 1) * (1 + len(part.spec.inputs))
+    return (part.count if listed else 1) * (1 + len(part.spec.inputs) + len(part.spec.data))
 
 
 def _check(parts: Sequence[Part]) -> None:
     check_parts(parts)
+    check_addresses_reachable(parts)
     for part in parts:
         if part.spec.sandbox:
             raise InvalidError("`sandbox` names files that only the client can see: send `inputs`")
-        with_data = next((index for index, extra in enumerate(part.extras) if extra.data), 0)
-        if features := unbuilt_features(part.job(with_data)):
-            raise InvalidError(f"Pilotage cannot yet run {'; '.join(features)}")
         for text in filter(None, (part.spec.needs.requirements, part.spec.needs.rank)):
             compile_expression(text)
 
@@ -132,6 +132,8 @@ def _check(parts: Sequence[Part]) -> None:
 def _warnings(
     central: Central, user: User, record: SubmissionRecord, parts: Sequence[Part]
 ) -> tuple[str, ...]:
+    if record.hold:
+        return (record.hold.message,)
     if record.counts[State.WAITING] < record.count:
         return ()
     explanation = explain_parts(central.scheduler, user.name, record.group, parts, central.now())

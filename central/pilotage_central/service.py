@@ -11,12 +11,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
 from pilotage_central.addresses import Addresses
 from pilotage_central.auth.accounts import Accounts, may_control
 from pilotage_central.auth.audit import AuditLog
 from pilotage_central.auth.issuers import Issuers
+from pilotage_central.catalogue.service import Data
 from pilotage_central.mail import Mailer
 from pilotage_central.metrics import Metrics
 from pilotage_central.monitor.core import Monitor
@@ -55,7 +57,12 @@ class Link(Protocol):
 
 class Central:
     def __init__(
-        self, engine: Engine, files: Files, settings: Settings, addresses: Addresses | None = None
+        self,
+        engine: Engine,
+        files: Files,
+        settings: Settings,
+        vault_key: Path,
+        addresses: Addresses | None = None,
     ) -> None:
         self.engine, self.files, self.settings = engine, files, settings
         self.journal = Journal(engine)
@@ -65,6 +72,7 @@ class Central:
         self.audit = AuditLog(engine, self.journal)
         self.scheduler = Scheduler(settings.rules, lambda: secrets.randbits(63), settings.policy)
         self.supply = Supply(self.journal, self.accounts, self.scheduler, self.now)
+        self.data = Data(engine, self.journal, files, self.scheduler, settings, vault_key)
         self.metrics = Metrics()
         self.monitor = Monitor(self.scheduler, self.journal, self.metrics, self.now)
         self.mailer = Mailer(
@@ -84,6 +92,7 @@ class Central:
     async def load(self) -> None:
         await self.accounts.load(self.engine)
         await self.audit.load()
+        await self.data.vault.load(self.engine)
         self.last_id = int(await self.engine.get(layout.LAST_ID) or 0)
         pilots, submissions = await loading.load_unfinished(self.engine)
         facts = await loading.load_facts(self.engine)
@@ -153,6 +162,7 @@ class Central:
         started = self.now()
         changes, outbox = self.scheduler.flush(started)
         if outbox:
+            self.data.renewals.accompany(outbox)
             self.metrics.matching.observe(self.now() - started)
         save(changes, self.scheduler.pilots, batch)
         self.monitor.record(changes, batch)

@@ -153,11 +153,13 @@ async def _lead(engine: Engine, post: _Post, ready: _Ready) -> None:
         duties = [asyncio.create_task(keep_leading(engine))]
         stack.callback(lambda: [duty.cancel() for duty in duties])
         await check_format(engine)
-        central = Central(engine, Files(home.files), post.settings, post.addresses)
+        vault_key = home.private / "deposits.key"
+        central = Central(engine, Files(home.files), post.settings, vault_key, post.addresses)
         await central.load()
         central.supply.open(home.private, post.settings.retention)
         gc.freeze()
         work = (central.commit_forever(), central.tick_forever(), retain_forever(central))
+        duties.append(asyncio.create_task(central.data.review_forever(central.now)))
         duties += map(asyncio.create_task, work)
         watching = (central.monitor.survey_forever(), central.mailer.send_forever())
         duties += map(asyncio.create_task, watching)

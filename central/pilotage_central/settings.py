@@ -10,9 +10,10 @@ from pilotage_central.auth.issuers import Issuer, with_authorities
 from pilotage_central.mail import MailSettings
 from pilotage_central.scheduler.core import Rules
 from pilotage_central.scheduler.policy import Policy
+from pilotage_common.catalogue import Element
 from pilotage_common.errors import InvalidError
 from pilotage_common.toml_files import Duration, read_toml
-from pilotage_common.units import DAY
+from pilotage_common.units import DAY, HOUR
 
 _RULES = Rules()
 
@@ -30,6 +31,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     issuers: tuple[Issuer, ...] = ()
     login_lifetime: Duration = Duration(30 * DAY)
     policy: Policy = Policy()
+    storage: tuple[Element, ...] = ()
+    near_timeout: Duration = Duration(HOUR)
 
     @property
     def rules(self) -> Rules:

@@ -33,6 +33,8 @@ _COMMANDS = {
     "edit": "steering",
     "fetch": "results",
     "logs": "results",
+    "data": "catalogue",
+    "credential": "credentials",
     "trace": "inspecting",
     "why": "inspecting",
     "profile": "census",

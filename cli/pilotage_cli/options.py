@@ -1,5 +1,6 @@
 """The shape that every command has, and the arguments and options that several share."""
 
+import re
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
@@ -77,11 +78,12 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
 
 
-def _entity(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
+def _pairs(text: str) -> list[tuple[str, str]]:
+    """Parses "a=1,b=2". A comma that no name follows belongs to the value."""
+    pairs = [each.partition("=") for each in re.split(r",(?=[\w.-]+=)", text)]
+    if not all(name and equals for name, equals, _ in pairs):
         raise InvalidError(f"{text!r} is not like NAME=VALUE")
-    return name, value
+    return [(name, value) for name, _, value in pairs]
 
 
 SIZE = _Parsed("size", parse_size)
@@ -101,17 +103,21 @@ def id_argument(*, required: bool = True) -> Callable[[_F], _F]:
     return click.argument("id", type=kind, required=required, shell_complete=_latest_ids)
 
 
+def pairs_option(name: str, help: str) -> Callable[[_F], _F]:
+    return click.option(
+        name,
+        type=_Parsed("name=value", _pairs),
+        multiple=True,
+        callback=lambda context, option, given: dict(pair for each in given for pair in each),
+        help=help,
+    )
+
+
 job_file_arguments = together(
     click.argument("file", type=FILE),
     click.argument("arguments", nargs=-1, metavar="[ARG]..."),
     click.option("--dialect", metavar="NAME", help="Read the file as this dialect."),
-    click.option(
-        "--entities",
-        type=_Parsed("name=value", _entity),
-        multiple=True,
-        callback=lambda context, option, pairs: dict(pairs),
-        help="A value for an entity of an XML job file. May be repeated.",
-    ),
+    pairs_option("--entities", "A value for an entity of an XML job file. May be repeated."),
 )
 
 size_options = together(

@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from pilotage.locations import AnyPath
-from pilotage.preparing import unsupported
+from pilotage_common.addresses import is_reachable, scheme
+from pilotage_common.checks import addresses
 from pilotage_common.parts import Part
 from pilotage_common.spec import JobSpec
 
@@ -48,8 +49,17 @@ def check(
     read = read_job_file(Path(file), arguments, dialect=dialect, entities=entities)
     jobs = tuple(islice(_jobs(read.parts, read.name), SHOWN_JOBS))
     return Checked(
-        read.dialect, read.name, read.count, read.warnings, tuple(unsupported(read)), jobs
+        read.dialect, read.name, read.count, read.warnings, _unsupported(read.parts), jobs
     )
+
+
+def _unsupported(parts: Sequence[Part]) -> tuple[str, ...]:
+    from pilotage.resolving import resolver
+
+    # What stands for a query or a glob has no scheme.
+    named = (each for part in parts for each in addresses(part) if "://" in each)
+    schemes = {scheme(each) for each in named if not is_reachable(each)}
+    return tuple(f"transfers by {each}" for each in sorted(schemes) if not resolver(each))
 
 
 def _jobs(parts: Sequence[Part], name: str) -> Iterator[CheckedJob]:

@@ -18,11 +18,11 @@ from pilotage_common.control import Edit, SignalRequest
 from pilotage_common.ids import Target
 from pilotage_common.profiles import Profile, read_profile
 
-if TYPE_CHECKING:
-    from pilotage.sites import Sites
-
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # loaded on use
+    from pilotage.credentials import Credentials
+    from pilotage.data import Data
     from pilotage.monitoring import Monitoring
+    from pilotage.sites import Sites
 
 _T = TypeVar("_T")
 
@@ -58,6 +58,7 @@ class Client:
         """
         found = profile if isinstance(profile, Profile) else read_profile(profile_path(profile))
         self._connection = Connection(found, notify)
+        self._notify = notify
         self.admin = Admin(self._connection)
 
     @cached_property
@@ -71,6 +72,18 @@ class Client:
         from pilotage.monitoring import Monitoring
 
         return Monitoring(self._connection)
+
+    @cached_property
+    def data(self) -> "Data":
+        from pilotage.data import Data
+
+        return Data(self._connection, self._notify)
+
+    @cached_property
+    def credentials(self) -> "Credentials":
+        from pilotage.credentials import Credentials
+
+        return Credentials(self._connection)
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +103,9 @@ class Client:
         entities: Mapping[str, str] | None = None,
         dry_run: bool = False,
     ) -> api.Submitted:
-        prepared = prepare_file(file, arguments, dialect=dialect, entities=entities)
+        prepared = prepare_file(
+            file, arguments, dialect=dialect, entities=entities, client=lambda: self
+        )
         return self.submit_prepared(prepared, dry_run=dry_run)
 
     def submit_text(
@@ -106,7 +121,13 @@ class Client:
     ) -> api.Submitted:
         """Submits `text` as if it were the file `name` in `folder`."""
         prepared = prepare_text(
-            text, arguments, name=name, folder=folder, dialect=dialect, entities=entities
+            text,
+            arguments,
+            name=name,
+            folder=folder,
+            dialect=dialect,
+            entities=entities,
+            client=lambda: self,
         )
         return self.submit_prepared(prepared, dry_run=dry_run)
 

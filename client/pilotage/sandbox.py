@@ -49,7 +49,9 @@ class Sandbox:
         spec = self._with_outside_programs(part.spec)
         entries, own_entries = _split_by_placeholders(spec.sandbox, part)
         steps: Iterator[Command | None] = (getattr(spec, step) for step in _STEPS)
-        programs, own_programs = _split_by_placeholders([s.executable for s in steps if s], part)
+        fetched = {each.local_name for each in spec.data}  # not to be sought beside the job file
+        named = [s.executable for s in steps if s and s.executable not in fetched]
+        programs, own_programs = _split_by_placeholders(named, part)
         if late := [entry for entry in own_entries if _names_an_id(entry, part)]:
             raise InvalidError(f"the input {late[0]} names a job's id, which is not known yet")
         shared = self._inputs(entries, programs, {file.name: file for file in spec.inputs})

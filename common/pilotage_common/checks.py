@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 
+from pilotage_common.addresses import check_address, check_reachable
 from pilotage_common.data import DataInput
 from pilotage_common.errors import InvalidError
 from pilotage_common.parts import MAX_JOBS, MAX_PARTS, Part, Values
@@ -35,16 +36,20 @@ def check_parts(parts: Sequence[Part]) -> None:
     _check_node_outputs(parts)
 
 
-def unbuilt_features(spec: JobSpec) -> list[str]:
-    """Names what a job's own spec asks for that nothing can run yet. Central refuses those."""
-    wanted = {
-        "inputs from a catalogue or a URL": spec.data,
-        "a list file of the job's input data": spec.data_list,
-        "an earlier node's outputs as inputs": spec.node_outputs,
-        "outputs stored in a catalogue or at a URL": spec.stored,
-        "running close to the data": spec.near,
-    }
-    return [feature for feature, value in wanted.items() if value]
+def addresses(part: Part) -> Iterable[str]:
+    """Those of its first job, and of every other job that may have another scheme."""
+    spec = part.spec
+    own = [*(each.source for each in spec.data), *(each.to for each in spec.stored)]
+    differ = any(name in each.partition(":")[0] for each in own for name in part.variables)
+    for index in range(part.count if differ else 1):
+        yield from map(part.filler(index), own)
+    yield from (each.source for extra in part.extras for each in extra.data)
+
+
+def check_addresses_reachable(parts: Iterable[Part]) -> None:
+    for part in parts:
+        for address in addresses(part):
+            check_reachable(address)
 
 
 def check_spec(spec: JobSpec) -> None:
@@ -64,6 +69,8 @@ def check_spec(spec: JobSpec) -> None:
         names.add(name)
     for name in _data_paths(spec):
         check_relative_path(name)
+    for address in (*(each.source for each in spec.data), *(each.to for each in spec.stored)):
+        check_address(address)
     if clash := names & {spec.stdout, spec.stderr}:
         raise InvalidError(f"{clash.pop()!r} names both an input and an output stream")
     if any("\0" in text for text in _texts(spec)):
@@ -106,6 +113,8 @@ def _check_part(part: Part) -> None:
     for extra in part.extras:
         for name in _listed_names(extra.data):
             check_relative_path(name)
+        for each in extra.data:
+            check_address(each.source)
 
 
 def _names_differ(part: Part) -> bool:
@@ -116,6 +125,7 @@ def _names_differ(part: Part) -> bool:
     streams = (spec.stdout, spec.stderr, *spec.outputs)
     names = [spec.command.executable, *streams, *spec.environment, *_input_names(spec)]
     names += [*_data_paths(spec), *(each.source for each in spec.data)]
+    names += (each.to for each in spec.stored)
     return any(
         any(placeholder in name for name in names) or "\0" in "".join(variable.values)
         for placeholder, variable in part.variables.items()

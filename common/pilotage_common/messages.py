@@ -10,6 +10,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pilotage_common.credentials import Deposits
 from pilotage_common.resources import MAX_CORES, Resources, Size
 from pilotage_common.results import Result, Usage
 from pilotage_common.spec import JobSpec
@@ -171,6 +172,7 @@ class Assign(_Message):
     owner: str
     spec: JobSpec
     grants: list[Grant]
+    credentials: Deposits = ()  # the owner's, for storage
 
 
 class Stop(_Message):
@@ -208,6 +210,13 @@ class Signal(_Message):
     number: Annotated[int, Meta(ge=1, le=64)]
 
 
+class Renew(_Message):
+    """The storage credentials of the job's owner are now these."""
+
+    token: int
+    credentials: Deposits
+
+
 class Reserve(_Message):
     """A large job waits here, so promote no guest and fetch nothing ahead. Zeros end it."""
 
@@ -232,5 +241,5 @@ class Peek(_Message):
     offset: int
 
 
-Order = Stop | Recall | Drop | Suspend | Resume | Signal
+Order = Stop | Recall | Drop | Suspend | Resume | Signal | Renew
 CentralMessage = Welcome | Refusal | Assign | Order | Reserve | Drain | Received | Peek

@@ -79,3 +79,6 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     partition: _Label = ""  # of pilots that are set aside; empty: any pilot that is not
     uses: tuple[tuple[_Label, _Amount], ...] = ()  # named resources that central counts
     workload: _Label = ""  # jobs with one label are taken to be alike; empty: by executable
+    near: tuple[
+        str, ...
+    ] = ()  # set by central: sites close to the data, while the job waits for one

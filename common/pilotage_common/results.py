@@ -37,6 +37,14 @@ class OutputFile(Struct, frozen=True, omit_defaults=True, gc=False):
     dropped: int = 0
 
 
+class StoredFile(Struct, frozen=True, omit_defaults=True, gc=False):
+    name: str  # in the job's folder, or of an archive
+    address: str
+    size: Size
+    checksum: str
+    members: tuple[str, ...] = ()  # of an archive
+
+
 class Program(Struct, frozen=True):
     """Totals over every process that ran one program."""
 
@@ -63,3 +71,4 @@ class Result(Struct, frozen=True, omit_defaults=True):
     usage: Usage = Usage()
     files: Annotated[tuple[OutputFile, ...], Meta(max_length=MAX_OUTPUT_FILES + 2)] = ()
     census: Census | None = None
+    stored: Annotated[tuple[StoredFile, ...], Meta(max_length=MAX_OUTPUT_FILES)] = ()

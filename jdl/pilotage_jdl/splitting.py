@@ -9,7 +9,7 @@ from pilotage_common.errors import InvalidError
 from pilotage_common.parts import Counter, Extra, Part, Values, Variable, used_variables
 from pilotage_common.resources import MAX_SECONDS
 from pilotage_jdl.file_sets import find_files
-from pilotage_jdl.workflow import FileField, Split
+from pilotage_jdl.workflow import FileField, FileSet, Split
 
 _BY_NAME = {"folder", "parent"}
 
@@ -28,10 +28,15 @@ def needs_catalogue(split: Split) -> bool:
 
 def sample(pattern: Part, split: Split) -> Part:
     """Stands for the jobs when the files are not known. Its inputs name where they will be from."""
-    data = tuple(DataInput(each.text, in_place=True, listed=True) for each in split.files)
+    data = tuple(DataInput(_origin(each), in_place=True, listed=True) for each in split.files)
     return structs.replace(
         pattern, spec=structs.replace(pattern.spec, data=pattern.spec.data + data)
     )
+
+
+def _origin(files: FileSet) -> str:
+    prefix = {"query": "catalog:", "glob": "glob:", "list": "filelist:"}.get(files.kind, "")
+    return prefix + " ".join(files.text.split())
 
 
 def split(patterns: Sequence[Part], how: Split, catalogue: Catalogue | None) -> list[Part]:

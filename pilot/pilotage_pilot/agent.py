@@ -44,7 +44,9 @@ class Agent:
         self._owner: str | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         launcher = Launcher(premises, info.site, self.id)
-        self._attempts = Attempts(premises, planner, launcher, link, self._launched, self._broken)
+        self._attempts = Attempts(
+            premises, planner, launcher, link, self._launched, self._broken, self.reporter.tell
+        )
 
     def hello(self) -> Hello:
         self.planner.reserve(False, time.monotonic())
@@ -150,7 +152,7 @@ class Agent:
                 grant.token, assign.submission, grant.resources, spec.needs, guest, spec.pinning
             )
             id = f"{assign.submission}.{grant.index}"
-            self.jobs[grant.token] = Job(id, assign.owner, spec, grant, tenant)
+            self.jobs[grant.token] = Job(id, assign.owner, spec, grant, tenant, assign.credentials)
             tenants.append(tenant)
         self.planner.assign(tenants, now)
         self.watch.notice()
@@ -162,6 +164,9 @@ class Agent:
         if job is None:
             return
         tenant = job.tenant
+        if isinstance(order, messages.Renew):
+            job.renew(order.credentials)
+            return
         if tenant.phase is Phase.QUEUED:
             if not isinstance(order, messages.Resume | messages.Signal):
                 planner.give_back(order.token, "central took it back")
@@ -169,6 +174,8 @@ class Agent:
         match order:
             case messages.Stop():
                 planner.stop(tenant, _KILLED)
+                if job.awaits_renewal and job.transfer:
+                    job.transfer.cancel()
             case messages.Drop():
                 job.dropped = True
                 planner.stop(tenant, _KILLED, 0)

@@ -6,15 +6,13 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from msgspec import structs
 
-from pilotage_common.messages import Finished, Requeue
-from pilotage_common.results import Ending, OutputFile, Result
+from pilotage_common.messages import Finished, Noted
+from pilotage_common.results import Ending, OutputFile, Result, StoredFile
 from pilotage_common.states import Fault, Reason
-from pilotage_common.units import format_size
 from pilotage_pilot import endings
 from pilotage_pilot.endings import site_failure
 from pilotage_pilot.jobs import Job
@@ -28,12 +26,13 @@ from pilotage_pilot.pool import RunnerError, RunnerHandle
 from pilotage_pilot.premises import Premises
 from pilotage_pilot.runner.clearing import remove_tree
 from pilotage_pilot.runner.protocol import Exit, Signal, Terminate
-from pilotage_pilot.staging.inputs import InputCache, side_by_side
+from pilotage_pilot.staging.credentials import expired
+from pilotage_pilot.staging.inputs import side_by_side
 from pilotage_pilot.staging.outputs import gather
+from pilotage_pilot.staging.stager import Stager, StagingError, needs_staging
 
 _UNKILLABLE_SECONDS = 30
 _EVICTION_NEWS_SECONDS = 0.25
-_CACHE_SHARE = 0.05  # of the slot's disk
 _SHOWN_PROBLEMS = 5
 
 
@@ -46,6 +45,7 @@ class Attempts:
         link: Link,
         on_launch: Callable[[Job], None],
         on_broken_node: Callable[[str], None],
+        tell: Callable[[Noted], None],
     ) -> None:
         self._premises, self._planner, self._launcher, self._link = (
             premises,
@@ -54,8 +54,7 @@ class Attempts:
             link,
         )
         self._on_launch, self._on_broken_node = on_launch, on_broken_node
-        capacity = int(planner.capacity.disk * _CACHE_SHARE)
-        self._cache = InputCache(premises.folder / "cache", capacity)
+        self._stager = Stager(premises, link, planner.capacity.disk, tell)
         # No job can reach this folder, so none can plant a link while files go in or out.
         self._transit = premises.folder / "transit"
         self._transit.mkdir(0o700)
@@ -63,7 +62,7 @@ class Attempts:
     async def run(self, job: Job) -> Finished:
         tenant = job.tenant
         try:
-            cause = await self._stage_in(job) if job.spec.inputs else None
+            cause = await self._stage_in(job) if needs_staging(job) else None
             if cause := tenant.cause or cause:
                 return Finished(tenant.token, Result(cause.ending), cause.requeue, True)
             return await self._execute(job, await self._premises.pool.take(job.owner))
@@ -72,6 +71,7 @@ class Attempts:
             cause = site_failure(Reason.START, f"The node could not run the job: {error}.")
             return Finished(tenant.token, Result(cause.ending))
         finally:
+            job.close_credential_files()
             if job.group:
                 job.group.remove()
             if job.transit:
@@ -105,25 +105,13 @@ class Attempts:
             processes.restore_priority(runner.pid)
 
     async def _stage_in(self, job: Job) -> Cause | None:
-        spec, tenant = job.spec, job.tenant
-        tenant.peak_disk = size = sum(file.size for file in spec.inputs)
-        if size > max(tenant.resources.disk, self._planner.disk_room / 2):  # cached, and copied
-            request = format_size(tenant.resources.disk)
-            message = f"Its inputs take {format_size(size)}, against a request of {request}."
-            return Cause(Ending(Reason.DISK, Fault.JOB, message), Requeue.MORE_DISK)
-        job.transit = self._transit / str(tenant.token)
-        download, user = partial(self._link.download, tenant.token), self._premises.pool.setup.user
+        room = max(job.tenant.resources.disk, self._planner.disk_room / 2)  # cached, and copied
+        job.transit = self._transit / str(job.tenant.token)
         try:
-            await _interruptible(
-                job, self._cache.stage(spec, job.owner, job.transit, user, download)
-            )
-        except TransferError as error:
-            return Cause(
-                Ending(Reason.INPUT, Fault.PILOTAGE, f"An input is not to be had: {error}")
-            )
-        except OSError as error:
-            return site_failure(Reason.INPUT, f"Could not write an input: {error}.")
-        return None
+            whole = await _interruptible(job, self._stager.stage_in(job, job.transit, room))
+        except StagingError as error:
+            return error.cause
+        return None if whole else site_failure(Reason.EVICTED, "Its inputs were cut short.")
 
     async def _execute(self, job: Job, runner: RunnerHandle) -> Finished:
         tenant, pool = job.tenant, self._premises.pool
@@ -153,6 +141,7 @@ class Attempts:
     def _launch(self, job: Job, runner: RunnerHandle) -> Awaitable[Exit | None]:
         tenant, premises = job.tenant, self._premises
         if job.transit:
+            self._stager.finish_folder(job, job.transit, runner.folder / job.folder_name)
             os.rename(job.transit, runner.folder / job.folder_name)
         if cgroups := premises.cgroups:
             path = cgroups.jobs / f"{job.folder_name}-{job.grant.attempt}"
@@ -169,6 +158,11 @@ class Attempts:
 
     async def _conclude(self, job: Job, exit: Exit) -> Finished:
         ending, requeue = endings.cause_of(job, exit)
+        if job.credentials:
+            job.close_credential_files()
+            if ending.reason is Reason.EXIT_CODE and (cause := expired(job.credentials)):
+                ending = Ending(Reason.EVICTED, Fault.SITE, f"{ending.message} But {cause}.")
+        stored: tuple[StoredFile, ...] = ()
         files: tuple[OutputFile, ...] = ()
         if exit.streams is not None:
             streams = zip((job.spec.stdout, job.spec.stderr), exit.streams, strict=False)
@@ -177,7 +171,11 @@ class Attempts:
             files, problem = await self._stage_out(job, job.transit)
             if problem and ending.reason is None:
                 ending = structs.replace(problem, exit_code=ending.exit_code)
-        result = Result(ending, endings.usage_of(job, exit), files, endings.census_of(job, exit))
+            if job.spec.stored and not requeue:
+                stored, ending = await self._store(job, job.transit, ending)
+        result = Result(
+            ending, endings.usage_of(job, exit), files, endings.census_of(job, exit), stored
+        )
         return Finished(job.tenant.token, result, requeue, before_command=exit.step == "prologue")
 
     async def _stage_out(
@@ -204,6 +202,28 @@ class Attempts:
             message = f"Could not return {', '.join(problems[:_SHOWN_PROBLEMS])}{more}."
             return tuple(files), Ending(Reason.OUTPUT, Fault.JOB, message)
         return tuple(files), None
+
+    async def _store(
+        self, job: Job, folder: Path, ending: Ending
+    ) -> tuple[tuple[StoredFile, ...], Ending]:
+        """A job that has failed keeps its own reason, whatever becomes of its outputs."""
+        failed, stored = ending.reason is not None, list[StoredFile]()
+        outputs = [each for each in job.spec.stored if each.after_failure == failed]
+        if not outputs or (failed and ending.fault is not Fault.JOB):
+            return (), ending
+
+        async def store() -> None:
+            stored.extend(await self._stager.store(job, folder, outputs))
+
+        try:
+            if await _interruptible(job, store()):
+                return tuple(stored), ending
+            problem = Ending(Reason.OUTPUT, Fault.SITE, "Storing its outputs was cut short.")
+        except StagingError as error:
+            problem = error.cause.ending
+        if failed:
+            return (), structs.replace(ending, message=f"{ending.message} {problem.message}")
+        return (), structs.replace(problem, exit_code=ending.exit_code)
 
     def _give_up_on(self, job: Job) -> None:
         if job.runner and job.tenant.phase is Phase.RUNNING:

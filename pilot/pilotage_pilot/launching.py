@@ -2,12 +2,14 @@
 
 import os
 import re
+import shlex
 
 from pilotage_common.spec import Command, JobSpec
 from pilotage_common.units import MB
 from pilotage_pilot.jobs import Job
 from pilotage_pilot.premises import Premises
 from pilotage_pilot.runner.protocol import Launch, Step
+from pilotage_pilot.staging import credentials
 
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "http_proxy", "https_proxy", "no_proxy")
 _THREAD_COUNTS = (
@@ -55,6 +57,11 @@ class Launcher:
                 "PILOTAGE_MEMORY_MB": str(tenant.resources.memory // MB),
             }
         )
+        for each in job.credentials:
+            environment[credentials.VARIABLES[each.kind]] = (
+                f"{folder}/{credentials.file_name(each.kind)}"
+            )
+        wrapper = self._container(job, folder, environment) if spec.container else ()
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(tenant.gpus)
         return Launch(
             folder=job.folder_name,
@@ -66,20 +73,29 @@ class Launcher:
             stderr=spec.stderr,
             cpus=cpus,
             staged=bool(job.transit),
-            collected=bool(job.transit) or not {spec.stdout, spec.stderr}.issuperset(spec.outputs),
+            collected=bool(job.transit or spec.stored)
+            or not {spec.stdout, spec.stderr}.issuperset(spec.outputs),
             grace=float(premises.settings.grace),
             idle_priority=tenant.idle_priority and "cpu" not in premises.controllers,
             cgroup=job.group.leaf if job.group else "",
             # Each recorded CPU adds to the cost of every fork. Only a guest is sure to move.
             census_cpus=(tenant.own_cpus or premises.all_cpus) if spec.profile else (),
-            container=self._container(job, folder, environment) if spec.container else (),
+            container=wrapper + self._set_up(spec) if spec.needs.packages else wrapper,
         )
+
+    def _set_up(self, spec: JobSpec) -> tuple[str, ...]:
+        """The hook gets the site's own spelling of each package, and so none of the job's text."""
+        settings = self._premises.settings
+        known = {name.lower(): name for name in settings.packages}
+        packages = [known[name] for name in map(str.lower, spec.needs.packages) if name in known]
+        script = f'set_up() {{ . "$0"; }}; set_up {shlex.join(packages)} && exec "$@"'
+        return ("/bin/sh", "-c", script, settings.package_hook) if settings.package_hook else ()
 
     def _container(self, job: Job, folder: str, environment: dict[str, str]) -> tuple[str, ...]:
         image, settings = job.spec.container or "", self._premises.settings
         words = [self._premises.apptainer or settings.apptainer, "--silent", "exec", "--no-eval"]
         words += ["--home", folder, "--pwd", folder]
-        for path in ("/cvmfs", *settings.container_binds):
+        for path in ("/cvmfs", settings.package_hook, *settings.container_binds):
             words += ["--bind", path] if os.path.exists(path.partition(":")[0]) else []
         words += ["--nv"] if job.tenant.gpus else []
         if not (os.path.isdir(os.path.join(folder, image)) or _fuse_is_for_everyone()):

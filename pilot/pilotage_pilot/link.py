@@ -2,19 +2,20 @@
 
 import asyncio
 import hashlib
+import io
 import logging
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import aiohttp
 from msgspec import DecodeError, json
 from msgspec.msgpack import Decoder, encode
 
-from pilotage_common.api import PREFIX
-from pilotage_common.errors import RefusedError
+from pilotage_common.api import PREFIX, Problem
+from pilotage_common.errors import InvalidError, RefusedError
 from pilotage_common.messages import MAX_FRAME, CentralMessage, Hello, PilotMessage, Welcome
 from pilotage_common.networks import proxy_for
 from pilotage_common.profiles import Profile
@@ -22,6 +23,8 @@ from pilotage_common.units import MB
 from pilotage_pilot.staging.folders import open_inside
 
 log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
 
 _PING_SECONDS = 15  # a central whose host is lost is given up half as long again after that
 _CONNECT_SECONDS = 10
@@ -117,7 +120,9 @@ class Link:
                 causes.append(f"{url}: {str(error) or 'no answer'}")
         raise ConnectionError("; ".join(causes))
 
-    async def download(self, token: int, digest: str, path: Path) -> None:
+    async def download(self, token: int, digest: str, path: Path, shelf: str = "files") -> None:
+        """`shelf` is "files" for the job's sandbox, and "data" for its other inputs."""
+
         async def once(url: str) -> None:
             async with self._session.get(url, proxy=proxy_for(url)) as response:
                 await _check(response)
@@ -129,7 +134,7 @@ class Link:
             if actual.hexdigest() != digest:
                 raise TransferError("central's copy does not match its hash")
 
-        await self._persist(once, token, digest)
+        await self._persist(once, token, f"{shelf}/{digest}")
 
     async def upload(self, token: int, digest: str, folder: Path, name: str) -> None:
         async def chunks() -> AsyncIterator[bytes]:
@@ -141,17 +146,30 @@ class Link:
             async with self._session.put(url, data=chunks(), proxy=proxy_for(url)) as response:
                 await _check(response)
 
-        await self._persist(once, token, digest)
+        await self._persist(once, token, f"files/{digest}")
 
-    async def _persist(
-        self, once: Callable[[str], Awaitable[None]], token: int, digest: str
-    ) -> None:
+    async def ask_about(self, token: int, question: str, kind: type[_T], body: object = None) -> _T:
+        """Raises `InvalidError` in central's words, if the job may not have it."""
+        answers: list[_T] = []
+
+        async def once(url: str) -> None:
+            data = io.BytesIO(json.encode(body))
+            async with self._session.post(url, data=data, proxy=proxy_for(url)) as response:
+                if 400 <= response.status < 500:
+                    raise InvalidError(json.decode(await response.read(), type=Problem).error)
+                response.raise_for_status()
+                answers.append(json.decode(await response.read(), type=kind))
+
+        await self._persist(once, token, question)
+        return answers[-1]
+
+    async def _persist(self, once: Callable[[str], Awaitable[None]], token: int, rest: str) -> None:
         for pause in _pauses():
             with suppress(*_AWAY):
                 async with asyncio.timeout(None) as transfer:
                     self._transfers[transfer] = self._url
                     try:
-                        await once(f"{self._url}{PREFIX}/pilot/attempts/{token}/files/{digest}")
+                        await once(f"{self._url}{PREFIX}/pilot/attempts/{token}/{rest}")
                         return
                     finally:
                         del self._transfers[transfer]

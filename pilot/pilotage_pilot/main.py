@@ -86,6 +86,7 @@ def advertised(premises: Premises) -> dict[str, Attribute]:
     return {
         **found,
         "platforms": (*platforms, *settings.platforms),
+        "packages": settings.packages,
         "tags": (*settings.tags, *(tag for tag, has in abilities.items() if has)),
         **{name.lower(): value for name, value in settings.attributes.items()},
     }

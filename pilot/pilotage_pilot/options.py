@@ -31,6 +31,8 @@ class SiteSettings(Struct, frozen=True, forbid_unknown_fields=True):
     tags: tuple[str, ...] = ()
     platforms: tuple[str, ...] = ()  # besides those that the pilot finds
     attributes: dict[str, Attribute] = {}  # for `Requirements`
+    packages: tuple[str, ...] = ()  # that jobs may ask for
+    package_hook: str = ""  # a file that the job's shell sources, with its packages as arguments
     speed: Annotated[float, Meta(gt=0)] = 10  # HS06 for each core
     self_test: str = ""  # shell text that must succeed before the pilot takes work
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pilotage_common.checks import check_parts, check_relative_path, unbuilt_features
+from pilotage_common.checks import check_parts, check_relative_path
 from pilotage_common.data import DataInput, NodeOutputs, StoredOutput
 from pilotage_common.errors import InvalidError
 from pilotage_common.parts import MAX_JOBS, Dependency, Extra, Part, Values
@@ -48,8 +48,8 @@ def test_refusal(parts, words):
         check_parts(parts)
 
 
-def test_unbuilt_features_are_named_apart_from_the_checks():
+def test_listed_inputs_may_share_a_name():
     data = tuple(DataInput(f"lfn:/{n}/same.root", listed=True) for n in range(2))
     check_parts([Part(spec(data=data))])
-    assert unbuilt_features(spec(data=data)) == ["inputs from a catalogue or a URL"]
-    assert unbuilt_features(spec(prologue=Command("a"))) == []
+    with pytest.raises(InvalidError, match="two inputs"):
+        check_parts([Part(spec(data=tuple(DataInput(each.source) for each in data)))])

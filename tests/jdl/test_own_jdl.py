@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from pilotage_common.checks import unbuilt_features
 from pilotage_common.data import DataInput, NodeOutputs, StoredOutput
 from pilotage_common.errors import InvalidError
 from pilotage_common.parts import Dependency, When
@@ -167,13 +166,12 @@ def test_a_node_from_a_file_of_another_dialect(read, refusal, jobs, tmp_path):
     assert "cannot be in a node's own file" in refusal(itself)
 
 
-def test_remote_data_is_read_and_named_as_unbuilt(job):
+def test_remote_data_is_read(job):
     spec = job(
         RUN + 'DataInputs = "https://h/a"; DataOutputs = [Files = "*.root"; To = "lfn:/out/"]'
     )
     assert spec.data == (DataInput("https://h/a", listed=True),)
     assert spec.stored == (StoredOutput(("*.root",), "lfn:/out/"),)
-    assert len(unbuilt_features(spec)) == 2
 
 
 def test_the_references_examples(read):

@@ -4,7 +4,6 @@ import time
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pilotage_common.checks import unbuilt_features
 from pilotage_common.data import CatalogueFile
 from pilotage_common.parts import Part
 from pilotage_common.spec import Command, JobSpec
@@ -45,7 +44,7 @@ def test_every_file_goes_to_one_job_within_the_limits(files, most, least, size):
 def test_offline_the_jobs_cannot_be_mistaken_for_real_ones(read):
     description = read(SPLIT + "FilesPerJob = 2")
     assert (description.count, description.needs_catalogue) == (None, True)
-    assert unbuilt_features(description.parts[0].spec)
+    assert description.parts[0].spec.data
 
 
 def test_a_merge_waits_for_every_place(read, jobs, catalogue):

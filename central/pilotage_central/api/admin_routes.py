@@ -40,7 +40,8 @@ async def put_users(call: Call) -> api.Imported:
 
 
 async def remove_user(call: Call) -> None:
-    call.central.accounts.remove(call.query(_Named).name, call.user)
+    call.central.accounts.remove(name := call.query(_Named).name, call.user)
+    call.central.data.vault.remove_all(name)  # or a later user of that name would have them
     await _take_effect(call)
 
 

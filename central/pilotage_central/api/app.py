@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from pilotage_central.api import (
     admin_routes,
+    data_routes,
     job_routes,
     login_routes,
     monitor_routes,
@@ -32,6 +33,7 @@ ROUTES = [
     *page_routes.ROUTES,
     *policy_routes.ROUTES,
     *supply_routes.ROUTES,
+    *data_routes.ROUTES,
 ]
 
 _document = cache(lambda: openapi.document(ROUTES))

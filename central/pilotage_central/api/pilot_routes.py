@@ -129,7 +129,7 @@ class _AttemptFile(Struct):
     digest: Digest
 
 
-def _held_job(call: Call, token: int) -> Job:
+def held_job(call: Call, token: int) -> Job:
     scheduler = call.central.scheduler
     job = scheduler.attempts.get(token)
     if job is None or scheduler.pilots[job.attempt.pilot].record.credential != call.user.name:
@@ -139,7 +139,7 @@ def _held_job(call: Call, token: int) -> Job:
 
 async def download(call: Call) -> Path:
     query = call.query(_AttemptFile)
-    job = _held_job(call, query.token)
+    job = held_job(call, query.token)
     if query.digest not in job.input_digests:
         raise NotFoundError("the attempt has no such input")
     return call.central.files.path(job.submission.record.owner, query.digest)
@@ -147,9 +147,9 @@ async def download(call: Call) -> Path:
 
 async def upload(call: Call) -> None:
     central, query = call.central, call.query(_AttemptFile)
-    record = _held_job(call, query.token).submission.record
+    record = held_job(call, query.token).submission.record
     await central.files.put(record.owner, query.digest, call.request.content.iter_any())
-    _held_job(call, query.token)
+    held_job(call, query.token)
     central.journal.write(file_uses(record, [query.digest]))
     await central.journal.settled()
 

@@ -15,6 +15,7 @@ class Rule(StrEnum):
     OWNER = "owner"
     SITE = "Site"
     BANNED_SITE = "BannedSites"
+    NEAR = "first choice of site, close to its data,"
     PLATFORM = "Platform"
     TAGS = "Tags"
     PACKAGES = "Packages"
@@ -84,6 +85,8 @@ def _wrong_place(job_class: JobClass, pilot: Pilot, now: float) -> Misfit | None
         return Misfit(Rule.SITE, needs.sites, (info.site,))
     if needs.banned_sites and pilot.site in _folded(needs.banned_sites):
         return Misfit(Rule.BANNED_SITE, needs.banned_sites, (info.site,))
+    if needs.near and pilot.site not in needs.near:
+        return Misfit(Rule.NEAR, needs.near, (info.site,))
     if needs.platforms and not _folded(needs.platforms) & _folded(pilot.names("platforms")):
         return Misfit(Rule.PLATFORM, needs.platforms, pilot.names("platforms"))
     if needs.tags and not _folded(needs.tags) <= _folded(pilot.names("tags")):

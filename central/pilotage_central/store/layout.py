@@ -15,6 +15,8 @@ PILOTS = b"pilot/"
 USERS = b"user/"
 CREDENTIALS = b"credential/"
 FACTS = b"fact/"  # what the policy has learned or been told
+CATALOGUE = b"catalogue"  # followed by a file's absolute name
+DEPOSITS = b"deposit/"  # by owner: a nonce, and their storage credentials sealed with it
 DAMAGED = b"damaged/"  # rows that would not decode, set aside under their old keys
 
 _LAST_NUMBER = 10**12 - 1

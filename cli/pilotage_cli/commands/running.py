@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -60,10 +61,11 @@ def run(
     flags = [f"--cores={cores}"] if cores else []
     flags += [] if memory is None else [f"--memory={memory}B"]
     with PrivateGrid(flags) as grid:
-        prepared = prepare_file(file, arguments, dialect=dialect, entities=entities)
+        connect = cache(grid.connect)
+        prepared = prepare_file(file, arguments, dialect=dialect, entities=entities, client=connect)
         session.warn(prepared.warnings)
         prepared = _anywhere(session, prepared)
-        client = grid.connect()
+        client = connect()
         trial = client.submit_prepared(prepared, dry_run=True)
         if trial.explanation and not trial.explanation.can_run:
             causes = " ".join(line.partition(": ")[2] or line for line in trial.explanation.lines)
@@ -73,7 +75,21 @@ def run(
             session.answer_many([], job_table)
             return 0
         output.mkdir(parents=True, exist_ok=True)  # better to fail before the jobs than after
-        return _see_through(session, grid, client, str(client.submit_prepared(prepared).id), output)
+        status = _see_through(
+            session, grid, client, str(client.submit_prepared(prepared).id), output
+        )
+        if any(part.spec.stored for part in prepared.parts):
+            _keep_catalogue(session, client, output / "catalogue")
+        return status
+
+
+def _keep_catalogue(session: Session, client: Client, folder: Path) -> None:
+    """The private catalogue goes with the run."""
+    entries = list(client.data.find("/"))
+    for entry in entries:
+        client.data.get(entry, folder / entry.name.lstrip("/"))
+    if entries:
+        session.note(f"What the jobs stored under catalogue names is in {folder}.")
 
 
 def _anywhere(session: Session, prepared: Prepared) -> Prepared:

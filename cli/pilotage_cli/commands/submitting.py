@@ -48,7 +48,9 @@ def submit(
     dry_run: bool,
 ) -> int:
     """Queue a job file, with its input files."""
-    prepared = pilotage.prepare_file(file, arguments, dialect=dialect, entities=entities)
+    prepared = pilotage.prepare_file(
+        file, arguments, dialect=dialect, entities=entities, client=lambda: session.client
+    )
     submitted = session.client.submit_prepared(prepared, dry_run=dry_run)
     session.warn(submitted.warnings)
     if wait and submitted.id:
@@ -99,7 +101,7 @@ def _checked_lines(checked: Checked) -> Iterator[str]:
                 *(f.name for f in spec.inputs),
                 *(d.source for d in spec.data),
             ],
-            "outputs": [spec.stdout, spec.stderr, *spec.outputs],
+            "outputs": [spec.stdout, spec.stderr, *spec.outputs, *(s.to for s in spec.stored)],
             "sites": needs.sites,
             "requirements": [needs.requirements],
         }
@@ -107,4 +109,4 @@ def _checked_lines(checked: Checked) -> Iterator[str]:
             if shown := ", ".join(dict.fromkeys(values)):
                 yield f"Job {job.index}'s {label}: {shortened(shown, 200)}"
     if checked.unsupported:
-        yield f"Pilotage cannot yet run {'; '.join(checked.unsupported)}."
+        yield f"`submit` would refuse it: Pilotage has no {'; '.join(checked.unsupported)}."

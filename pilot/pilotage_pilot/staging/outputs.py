@@ -34,6 +34,30 @@ def gather(folder: Path, spec: JobSpec, stream_cap: int) -> Gathered:
     return Gathered(list(gatherer.files.values()), gatherer.problems, disk)
 
 
+def matches(folder: Path, pattern: str) -> Iterator[str]:
+    """A plain name is yielded even if it is missing."""
+    found = [pattern] if _is_literal(folder, pattern) else glob.iglob(pattern, root_dir=folder)
+    return map(os.path.normpath, found)
+
+
+def names_under(folder: Path, name: str) -> Iterator[str]:
+    """The file itself, or all that a folder holds. An empty folder's name ends in "/"."""
+    path = folder / name
+    if not (os.path.isdir(path) and is_inside(folder, os.path.realpath(path))):
+        yield name
+        return
+    for parent, folders, files in os.walk(path):
+        prefix = os.path.relpath(parent, folder)
+        links = [each for each in folders if os.path.islink(f"{parent}/{each}")]
+        yield from (f"{prefix}/{each}" for each in sorted(files + links))
+        if not folders and not files:
+            yield f"{prefix}/"
+
+
+def _is_literal(folder: Path, pattern: str) -> bool:
+    return os.path.lexists(folder / pattern) or not glob.has_magic(pattern)
+
+
 class _Gatherer:
     def __init__(self, folder: Path) -> None:
         self.files: dict[str, OutputFile] = {}
@@ -50,9 +74,9 @@ class _Gatherer:
             self.files[name] = OutputFile(name)
 
     def add_pattern(self, pattern: str, inputs: dict[str, str | None]) -> None:
-        literal = os.path.lexists(self._folder / pattern) or not glob.has_magic(pattern)
-        for match in [pattern] if literal else glob.iglob(pattern, root_dir=self._folder):
-            for name in self._names(os.path.normpath(match)):
+        literal = _is_literal(self._folder, pattern)
+        for match in matches(self._folder, pattern):
+            for name in names_under(self._folder, match):
                 if len(self.files) >= MAX_OUTPUT_FILES + 2 or len(self.problems) > MAX_OUTPUT_FILES:
                     self.problems.append(
                         f"{pattern} (a job returns at most {MAX_OUTPUT_FILES:,} files)"
@@ -62,18 +86,6 @@ class _Gatherer:
                     self._add(name, None if literal else inputs.get(name))
                 except OSError as error:
                     self.problems.append(f"{ascii(name)[1:-1]} ({error.strerror})")
-
-    def _names(self, name: str) -> Iterator[str]:
-        path = self._folder / name
-        if not (os.path.isdir(path) and is_inside(self._folder, os.path.realpath(path))):
-            yield name
-            return
-        for parent, folders, files in os.walk(path):
-            prefix = os.path.relpath(parent, self._folder)
-            links = [each for each in folders if os.path.islink(f"{parent}/{each}")]
-            yield from (f"{prefix}/{each}" for each in sorted(files + links))
-            if not folders and not files:
-                yield f"{prefix}/"
 
     def _add(self, name: str, unless_digest: str | None) -> None:
         if name.encode(errors="replace").decode() != name:

@@ -1,0 +1,1 @@
+"""The file catalogue, storage elements and storage credentials. None of it contacts storage."""
