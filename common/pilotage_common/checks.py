@@ -71,6 +71,8 @@ def check_spec(spec: JobSpec) -> None:
         check_relative_path(name)
     for address in (*(each.source for each in spec.data), *(each.to for each in spec.stored)):
         check_address(address)
+    if spec.data_list and spec.data_list.name.endswith("/"):
+        raise InvalidError(f"the list file {spec.data_list.name!r} has the name of a folder")
     if clash := names & {spec.stdout, spec.stderr}:
         raise InvalidError(f"{clash.pop()!r} names both an input and an output stream")
     if any("\0" in text for text in _texts(spec)):

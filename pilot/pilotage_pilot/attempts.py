@@ -141,7 +141,7 @@ class Attempts:
     def _launch(self, job: Job, runner: RunnerHandle) -> Awaitable[Exit | None]:
         tenant, premises = job.tenant, self._premises
         if job.transit:
-            self._stager.finish_folder(job, job.transit, runner.folder / job.folder_name)
+            self._stager.write_list(job, job.transit, runner.folder / job.folder_name)
             os.rename(job.transit, runner.folder / job.folder_name)
         if cgroups := premises.cgroups:
             path = cgroups.jobs / f"{job.folder_name}-{job.grant.attempt}"
@@ -209,7 +209,7 @@ class Attempts:
         """A job that has failed keeps its own reason, whatever becomes of its outputs."""
         failed, stored = ending.reason is not None, list[StoredFile]()
         outputs = [each for each in job.spec.stored if each.after_failure == failed]
-        if not outputs or (failed and ending.fault is not Fault.JOB):
+        if not outputs or ending.reason is Reason.KILLED or ending.fault not in (None, Fault.JOB):
             return (), ending
 
         async def store() -> None:

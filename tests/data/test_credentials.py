@@ -46,7 +46,8 @@ def test_an_expired_one_holds_jobs_until_it_is_renewed(person, site, authority):
     id = user.submit('head -1 "$X509_USER_PROXY"')
     assert person().run("true")[0].state == "done"
     [job] = user.client.ps(id)
-    assert job.attempts == 0 and "proxy expired" in job.message
+    assert (job.state, job.attempts) == ("held", 0)
+    assert "proxy expired" in user.client.status(id).notes[0]
     assert "credential put proxy" in user.client.why(id).lines[0]
     user.credentials.put(Kind.PROXY, authority.proxy())
     assert site.wait(id)[0].state == "done" and b"BEGIN CERTIFICATE" in site.output(id)

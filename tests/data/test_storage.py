@@ -9,7 +9,7 @@ import pytest
 from pilotage import RefusedError
 from pilotage_common.catalogue import Entry, Replica
 from pilotage_common.credentials import Kind
-from support import storage
+from support import pilots, storage
 
 
 @contextmanager
@@ -23,11 +23,10 @@ def _server(kind, shared, authority, dav):
             yield url, shared / "xrootd/files", (Kind.PROXY, authority.proxy())
     else:
         dav.tokens.add("opaque")
-        credential = (Kind.TOKEN, "opaque") if "token" in kind else (Kind.PROXY, authority.proxy())
-        yield f"{dav.url}/{kind}", dav.root / kind, credential
+        yield f"{dav.url}/{kind}", dav.root / kind, (Kind.TOKEN, "opaque")
 
 
-@pytest.mark.parametrize("kind", ["dav-token", "dav-proxy", "s3", "xrootd"])
+@pytest.mark.parametrize("kind", ["webdav", "s3", "xrootd"])
 def test_an_element_takes_files_only_with_a_credential(
     kind, shared, authority, dav, new_grid, person, tmp_path
 ):
@@ -37,7 +36,7 @@ def test_an_element_takes_files_only_with_a_credential(
         user, content = person(grid=grid), os.urandom(9 << 20)  # more than one part for S3
         (file := tmp_path / "a b.dat").write_bytes(content)
         refused = user.cli("data", "put", file, "in/", "--storage=se", status=1)
-        assert url in refused.stderr and not user.json("data", "ls")
+        assert url in refused.stderr and not list(user.data.ls())
 
         user.credentials.put(*credential)
         user.cli("data", "put", file, "in/", "--storage=se")
@@ -98,7 +97,8 @@ def test_a_pilot_fetches_a_shared_input_once(member, site, dav):
 
 
 def test_copies_go_where_they_are_asked_to(member):
-    outputs = """DataOutputs = {[Files = "a"; To = "lfn:a"], [Files = "a"; To = "lfn:b"; Copies = 9],
+    outputs = """DataOutputs = {[Files = "a"; To = "lfn:a"],
+        [Files = "a"; To = "lfn:b"; Copies = 9],
         [Files = "a"; To = "lfn:c"; Copies = 2; Storage = "dav"; Avoid = "disk"]};"""
     assert member.run("echo x > a", outputs)[0].state == "done"
     places = {f.name[-1]: [each.element for each in f.replicas] for f in member.data.find("")}
@@ -124,6 +124,21 @@ def test_inputs_in_place_are_listed_and_not_fetched(member, dav, shared):
     *files, here, there, url = output.split()
     assert files == ["list", "stderr", "stdout", "there"]
     assert here.startswith(f"{shared}/disk/") and there.endswith("/there") and url == f"{dav.url}/x"
+
+
+def test_a_pilot_without_root_hides_its_own_files_from_addresses_too(
+    new_grid, person, dav, authority
+):
+    if not pilots.has_user_namespaces():
+        pytest.skip("this kernel allows no user namespaces")
+    grid = new_grid()
+    pilots.start_pilot(grid, env=authority.variables)
+    user = person(grid=grid)
+    job, _ = user.run("true", f'DataInputs = "file://{grid.admin}";')
+    assert (job.reason, job.fault) == ("input", "job")
+    user.credentials.put(Kind.PROXY, authority.proxy())
+    job, _ = user.run("echo x > a", f'DataOutputs = [Files = "a"; To = "{dav.url}/by-proxy/"];')
+    assert (dav.root / "by-proxy/a").read_text() == "x\n", job.message
 
 
 def test_an_address_reaches_only_what_the_job_itself_can(person, site, shared):

@@ -53,6 +53,8 @@ async def locate(central: Central, job: Job) -> list[Located]:
             if entry is None:
                 path = catalogue_path(inputs[position].source, owner.name)
                 raise NotFoundError(f"{path} is not in the catalogue")
+            if inputs[position].checksum not in ("", entry.checksum):
+                raise NotFoundError(f"{entry.name} has been replaced since its job stored it")
             urls = urls_in_order(entry.replicas, usable)
             readable |= {entry.checksum: entry.owner} if "" in urls else {}
             inputs[position] = structs.replace(

@@ -1,5 +1,6 @@
 """s3://HOST/BUCKET/KEY, over HTTPS. The secret is ACCESS_KEY:SECRET_KEY."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,6 +60,10 @@ def _as_os_errors() -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise FileNotFoundError("no such bucket or key") from None
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # how s3fs passes on a 400, which some give to strangers
+            raise PermissionError(f"the server refused the request ({error.strerror})") from None
+        raise
     except (ParamValidationError, ValueError):
         raise FileNotFoundError("write it like s3://host/bucket/key") from None
     except (BotoCoreError, ClientError) as error:

@@ -1,7 +1,6 @@
 """HTTP and WebDAV."""
 
 import asyncio
-import encodings.idna  # noqa: F401 - else loaded on first use, when a mover may no longer read it
 import io
 import os
 import re

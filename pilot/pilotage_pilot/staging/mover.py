@@ -4,7 +4,9 @@ So an address can reach nothing that the job could not. It holds no credential o
 and is handed each local file already open.
 """
 
-import concurrent.futures.thread  # noqa: F401 - loaded now, while it can still be read
+# Python would load these two on first use, when the jobs' user may be unable to read them.
+import concurrent.futures.thread  # noqa: F401
+import encodings.idna  # noqa: F401
 import os
 import socket
 from contextlib import suppress

@@ -1,5 +1,6 @@
 """Everything that goes into a job's folder before it runs, and to storage afterwards."""
 
+import errno
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -31,7 +32,7 @@ from pilotage_pilot.staging.remote import ExpiredError, Remote
 from pilotage_pilot.staging.storing import Storer
 
 _CACHE_SHARE = 0.05  # of the slot's disk
-_NAME_CLASHES = (FileExistsError, NotADirectoryError, IsADirectoryError)
+_BAD_NAMES = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 
 
 class StagingError(Exception):
@@ -65,15 +66,11 @@ class Stager:
         except (StorageError, InvalidError, ExpiredError, OSError) as error:
             raise _failure(Reason.INPUT, "Could not get an input", error) from None
 
-    def finish_folder(self, job: Job, folder: Path, destination: Path) -> None:
-        """Adds what depends on the moment of its start, and on where the folder will be."""
-        user = self._premises.pool.setup.user
+    def write_list(self, job: Job, folder: Path, destination: Path) -> None:
+        """The list holds paths, so it waits until it is known where the folder will be."""
         if wanted := job.spec.data_list:
             path = folder / wanted.name
             path.write_bytes(list_content(job.listed, wanted.format, destination))
-        if job.credentials:
-            job.credential_files = CredentialFiles(folder, user)
-            job.credential_files.write(job.credentials)
 
     async def store(
         self, job: Job, folder: Path, outputs: Sequence[StoredOutput]
@@ -115,6 +112,9 @@ class Stager:
             inputs = [*self._sandbox(job), *map(fetcher.input, files)]
             user = self._premises.pool.setup.user
             await self._cache.stage(_with_programs(spec, inputs), folder, user)
+        if job.credentials:
+            job.credential_files = CredentialFiles(folder, user)
+            job.credential_files.write(job.credentials)
 
     def _sandbox(self, job: Job) -> list[Input]:
         inputs = [
@@ -141,5 +141,8 @@ def _with_programs(spec: JobSpec, inputs: Sequence[Input]) -> list[Input]:
 def _failure(reason: Reason, what: str, error: Exception) -> StagingError:
     if isinstance(error, ExpiredError):
         return StagingError(Reason.EVICTED, Fault.SITE, f"{what}: {error}.")
-    own = isinstance(error, (InvalidError, *_NAME_CLASHES)) or getattr(error, "lasting", False)
+    if isinstance(error, OSError):
+        own = error.errno in _BAD_NAMES
+    else:
+        own = not isinstance(error, StorageError) or error.lasting
     return StagingError(reason, Fault.JOB if own else Fault.SITE, f"{what}: {error}.")
