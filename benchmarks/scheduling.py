@@ -65,19 +65,22 @@ def production(options):
     both_arms("production", scenario, options)
 
 
-def traces(options):
-    for name, file, pilots, days in (
-        ("metacentrum", "metacentrum-wagap-2013.swf.gz", 8, 6),
-        ("hpc2n", "hpc2n-2002-first-jobs.swf.gz", 3, 8),
-    ):
-        scenario = Scenario(
-            sites=(Site(pilots=pilots, cores=64, lifetime=DAY),),
-            trace=str(options.corpus / "traces" / file),
-            backlog=MAX_JOBS,  # the whole trace waits from the start
-            cpus=cpu_table(options),
-            duration=days * DAY,
-        )
-        both_arms(name, scenario, options)
+def metacentrum(options):
+    both_arms("metacentrum", _traced("metacentrum-wagap-2013.swf.gz", 8, options), options)
+
+
+def hpc2n(options):
+    both_arms("hpc2n", _traced("hpc2n-2002-first-jobs.swf.gz", 3, options), options)
+
+
+def _traced(file, pilots, options):
+    return Scenario(
+        sites=(Site(pilots=pilots, cores=64, lifetime=DAY),),
+        trace=str(options.corpus / "traces" / file),
+        backlog=MAX_JOBS,  # the whole trace waits from the start
+        cpus=cpu_table(options),
+        duration=6 * DAY,
+    )
 
 
 def cms(options):
@@ -184,14 +187,17 @@ def _seconds_for_array(jobs, at_once):
     return time.process_time() - started
 
 
-ROWS = {row.__name__: row for row in (production, traces, cms, whole_node, forecasts, lcg, cost)}
+ROWS = {
+    row.__name__: row
+    for row in (production, metacentrum, hpc2n, cms, whole_node, forecasts, lcg, cost)
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--corpus", type=Path, default=CHECKOUT.parent / "shared" / "corpus")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.rows) - ROWS.keys():
         parser.error(f"there is no row {min(unknown)}")

@@ -48,6 +48,11 @@ def longest_time(job_class: JobClass, pilot: Pilot) -> float:
     return min(needs.ttl or inf, max(needs.min_time, job_class.workload.bound(pilot.cpu)))
 
 
+def needs_more_time(job_class: JobClass, seconds: float) -> bool:
+    """True only if `fit` would refuse every pilot that has so much time left, whatever its CPU."""
+    return (job_class.needs.ttl or 0) > max(0.0, seconds) and job_class.workload.high == inf
+
+
 def share(job_class: JobClass, capacity: Resources, room: Resources) -> Resources | Misfit:
     """The part of `fit` that counts resources."""
     needs = job_class.needs

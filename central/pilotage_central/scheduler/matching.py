@@ -8,11 +8,13 @@ groups, then to the groups' claims, and then by fair share, one job at a time.
 """
 
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from heapq import heapify, heappop, heapreplace
 from itertools import islice
+from math import inf
 
 from pilotage_central.scheduler.dispatch import Dispatch
-from pilotage_central.scheduler.fit import Misfit, Rule, fit, share
+from pilotage_central.scheduler.fit import Misfit, Rule, fit, needs_more_time, share
 from pilotage_central.scheduler.meters import Meters
 from pilotage_central.scheduler.pilots import Pilot
 from pilotage_central.scheduler.policy import Policy
@@ -151,6 +153,12 @@ class _Pass:
         while claim.unmet and self._has_room() and self._turn_among(heap, alone=False):
             pass
 
+    @cached_property
+    def _most_time(self) -> float:
+        """Pilots near their end offer cores that most classes cannot use: this skips those."""
+        ends = (pilot.ends_at for pilot in (*self._changed, *self._everyone))
+        return max((inf if end is None else end for end in ends), default=0) - self._now
+
     def _has_room(self) -> bool:
         for pilots in (self._changed, self._everyone):
             self._drop_full(pilots)
@@ -177,7 +185,11 @@ class _Pass:
             return self._turn_among(heap, alone)
         # Serving a class can only move it back, so the classes before this position stay put.
         for position in range(self._next_class.get(account, 0), len(order)):
-            if self._serve(order[position][1], alone):
+            job_class = order[position][1]
+            # The first class mostly fits, and so should not pay for the shortcut.
+            if position and needs_more_time(job_class, self._most_time):
+                continue
+            if self._serve(job_class, alone):
                 self._next_class[account] = position
                 return True
         return False
