@@ -70,11 +70,12 @@ def test_a_bad_tool_loses_only_its_own_part(site, monkeypatch, script, failure):
     assert [failure in text for text in failures] == [True, True]
 
 
-@pytest.mark.parametrize(("request_disk", "disk"), [("2000", 2 * MB), ("DiskUsage", None)])
+@pytest.mark.parametrize(("request_disk", "disk"), [("2000", 2 * MB), ("35", None)])
 def test_htcondor(site, request_disk, disk):
     files = {
         "machine": "TotalCpus = 64.0\nCpus = 8\nMemory = 2048\nDisk = 2048\nGPUs = 0",
-        "job": f"RequestDisk = {request_disk}\nMaxRuntime = 600\nJobCurrentStartDate = {NOW - 100}",
+        "job": f"DiskUsage = 35\nRequestDisk = {request_disk}\n"
+        f"MaxRuntime = 600\nJobCurrentStartDate = {NOW - 100}",
     }
     write_files(site.folder, files)
     site.export(_CONDOR_MACHINE_AD=site.folder / "machine", _CONDOR_JOB_AD=site.folder / "job")

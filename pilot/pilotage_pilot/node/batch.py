@@ -54,8 +54,9 @@ def _htcondor(now: float) -> Iterator[Grant]:
     if not (machine_file := os.environ.get("_CONDOR_MACHINE_AD")):
         return
     machine, job = _class_ad(machine_file), _class_ad(os.environ.get("_CONDOR_JOB_AD", ""))
-    # Unless the job asks for disk, its slot's Disk is just the size of the input files.
-    disk = _product(machine.get("disk"), KB) if job.get("requestdisk") else None
+    # Unless the job asks for disk, its request and its slot are the size of the input files.
+    asked = (job.get("requestdisk") or 0) > (job.get("diskusage") or 0)
+    disk = _product(machine.get("disk"), KB) if asked else None
     memory = _product(machine.get("memory"), MB)
     yield (
         "HTCondor machine ad",
