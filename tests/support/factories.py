@@ -1,14 +1,23 @@
 """Factories for a `Grid`, and the pilot bundle."""
 
+import os
 import stat
-import sys
+import subprocess
 
 import msgspec
+from msgspec import structs
 
-from support.grid import PILOTAGE, cli
+from pilotage import Client
+from pilotage_central.factory.config import Queue
+from pilotage_central.factory.script import batch_script
+from pilotage_common import supply
+from pilotage_common.profiles import read_profile
+from support import needs
+from support.grid import cli
 from support.pilots import launched_through
 
-INSTALLED = [sys.executable, *PILOTAGE[1:], "pilot"]
+NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+BOOTSTRAP_TOOLS = "cat cp curl date find gzip id mkdir mktemp mv rm sha256sum sleep tar touch uname"
 QUICK = {"memory": "400 MB", "idle_timeout": "1s", "backoff": "1s", "per_minute": 600}
 
 
@@ -53,3 +62,39 @@ class Site:
     @property
     def flags(self):
         return ["--profile", self.profile, "--config", self.config]
+
+
+def path_with(folder, programs):
+    folder.mkdir()
+    for name in f"sh dirname readlink {programs}".split():
+        (folder / name).symlink_to(needs.program(name))
+    return str(folder)
+
+
+class Node:
+    """Runs batch scripts as a worker node would: without root or Python."""
+
+    def __init__(self, grid):
+        self.grid, self.site = grid, read_profile(Site(grid, "Node", {}).profile)
+        self.path = path_with(grid.folder / "bin", BOOTSTRAP_TOOLS)
+
+    def start(self, urls=None, variables=None, **settings):
+        secret = supply.BOOTSTRAP_PREFIX + os.urandom(20).hex()
+        with Client(self.site) as client:
+            client.sites.register("main", supply.NewPilots([secret]))
+        profile = structs.replace(self.site, token=secret, urls=urls or self.site.urls)
+        queue = Queue(batch="", scratch="$PLACE", cache="${PLACE}/a cache", **settings)
+        script = self.grid.folder / f"{supply.supplied_id(secret)}.sh"
+        script.write_text(batch_script(queue, profile, "Node", (), []))
+        environment = {"PATH": self.path, "PLACE": self.grid.scratch} | (variables or {})
+        return subprocess.Popen(
+            ["/bin/sh", script],
+            env=environment,
+            cwd="/",
+            stdout=subprocess.PIPE,
+            text=True,
+            **NOBODY,
+        )
+
+    def run(self, **options):
+        return self.start(idle_timeout=0, **options).communicate(timeout=90)[0]

@@ -5,8 +5,10 @@ queues of like speed, pilots that are already queued count first, and new ones a
 So a slow queue's backlog never keeps a fast queue from helping. No I/O here.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from itertools import groupby
 from math import inf, log2
 
@@ -21,13 +23,16 @@ from pilotage_central.scheduler.records import PilotRecord
 from pilotage_common.messages import Attribute, Offer, PilotInfo
 from pilotage_common.resources import DEFAULT_DISK, Resources
 from pilotage_common.supply import Demand, QueueReport, Shape
+from pilotage_common.units import HOUR
 
 _PROMPT_SECONDS = 60  # delays under this are all alike, and so are those within a factor of two
 _MISSES = 64  # classes that are tried for what is left of one pilot
 _OVERHEAD_SECONDS, _OVERHEAD_SHARE = 120, 0.15  # of a pilot's life, for starting and leaving
+_SCOUT_SECONDS = 6 * HOUR  # nodes differ and change, so what one pilot found is not the last word
 _ENOUGH_JOBS = 10**7
 # What only a pilot on one of the queue's nodes can tell.
 _DISCOVERED = {Rule.PLATFORM, Rule.TAGS, Rule.PACKAGES, Rule.REQUIREMENTS, Rule.DISK}
+_SIZES = {Rule.CORES, Rule.MEMORY}  # and, of a whole node, these
 
 
 @dataclass(eq=False)
@@ -37,6 +42,7 @@ class Source:
     site: str
     report: QueueReport
     node: PilotInfo | None  # what its latest pilot found
+    node_age: float  # infinite if none has come
     heard_at: float
     demand: Demand
 
@@ -51,7 +57,7 @@ def demand_of(scheduler: Scheduler, asking: Source, sources: list[Source], now: 
     # One more than it could have, so that a queue at its cap still sees that work waits.
     useful = alone.fill_many(report.queued + report.room + 1)
     if not useful:
-        scouts = int(alone.needs_scout and asking.node is None)
+        scouts = int(alone.needs_scout and asking.node_age > _SCOUT_SECONDS)
         return Demand(min(report.room, scouts) if not report.queued else 0, scouts)
     backlog, submit = _Backlog(scheduler), 0
     rivals = sorted((each for each in sources if each.rank <= asking.rank), key=lambda s: s.rank)
@@ -59,11 +65,20 @@ def demand_of(scheduler: Scheduler, asking: Source, sources: list[Source], now: 
         packers = {source: _Packer(backlog, source, now) for source in alike}
         for source, packer in packers.items():
             packer.fill_many(source.report.queued)
-        dealt = 0
-        while packers := {s: p for s, p in packers.items() if s.report.room > dealt and p.fill()}:
-            dealt += 1
-            submit += asking in packers
+        submit += _deal(packers)[asking]
     return Demand(submit, useful, alone.cores)
+
+
+def _deal(packers: dict[Source, "_Packer"]) -> Counter[Source]:
+    """Each new pilot goes to the queue that has the fewest coming."""
+    dealt: Counter[Source] = Counter()
+    turns = sorted((each.report.queued, order, each) for order, each in enumerate(packers))
+    while turns:
+        coming, order, source = heappop(turns)
+        if dealt[source] < source.report.room and packers[source].fill():
+            dealt[source] += 1
+            heappush(turns, (coming + 1, order, source))
+    return dealt
 
 
 class _Backlog:
@@ -97,6 +112,7 @@ class _Packer:
         self.needs_scout = False
         self._backlog, self._now = backlog, now
         self._pilot = _imagined_pilot(backlog.scheduler, source, now)
+        self._discovered = _DISCOVERED | _SIZES if source.report.shape.whole_node else _DISCOVERED
         self._untried = iter(backlog.scheduler.queue.classes.values())
         self._open: list[JobClass] = []  # they fit an empty pilot, and may have jobs left
 
@@ -126,7 +142,7 @@ class _Packer:
         for job_class in self._untried:
             given = fit(job_class, self._pilot, self._pilot.record.info.capacity, self._now)
             if isinstance(given, Misfit):
-                self.needs_scout |= given.rule in _DISCOVERED
+                self.needs_scout |= given.rule in self._discovered
             else:
                 self._open.append(job_class)
                 yield job_class

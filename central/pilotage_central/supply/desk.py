@@ -1,6 +1,7 @@
 """What central knows of the supply of pilots, and what it does with that."""
 
 from collections.abc import Callable
+from math import inf
 from pathlib import Path
 
 from msgspec import structs
@@ -45,8 +46,11 @@ class Supply:
                 self._scheduler.dispatch.send(id, Drain())
 
     def advise(self, site: str, queue: str, report: QueueReport) -> Demand:
-        now, node = self._now(), self.ledger.nodes.get(f"{site}/{queue}")
-        self._sources[site, queue] = source = Source(site, report, node, now, Demand())
+        now = self._now()
+        node, seen_at = self.ledger.nodes.get(f"{site}/{queue}", (None, -inf))
+        self._sources[site, queue] = source = Source(
+            site, report, node, now - seen_at, now, Demand()
+        )
         source.demand = demand = demand_of(self._scheduler, source, [*self._live().values()], now)
         # Other queues may ask before this one reports what it has submitted.
         queued, room = report.queued + demand.submit, report.room - demand.submit

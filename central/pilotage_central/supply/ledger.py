@@ -22,7 +22,9 @@ from pilotage_common.units import DAY, HOUR
 TOKEN_SECONDS = HOUR
 _MAX_PILOTS = 500_000
 _KEPT_TOKENS = 3  # requests may be under way with an earlier one
-_TICKETS, _NODES = b"supplied/", b"queue-node/"
+_TICKETS, _NODES = b"supplied/", b"queue-seen/"
+
+_Sighting = tuple[PilotInfo, float]  # what a queue's latest pilot found, and when
 
 
 def site_account(site: str) -> str:
@@ -63,7 +65,7 @@ class Ledger:
         self, journal: Journal, users: Callable[[], Mapping[str, User]], now: Callable[[], float]
     ) -> None:
         self.tickets: dict[str, Ticket] = {}
-        self.nodes: dict[str, PilotInfo] = {}  # the latest pilot of each "site/queue"
+        self.nodes: dict[str, _Sighting] = {}  # by "site/queue"
         self._by_hash: dict[str, Ticket] = {}
         self._by_queue: dict[tuple[str, str], dict[str, Ticket]] = {}
         self._journal, self._users, self._now = journal, users, now
@@ -80,7 +82,7 @@ class Ledger:
                 self._index(ticket)
         async for rows in pages(engine, _NODES):
             for key, row in rows:
-                self.nodes[key.removeprefix(_NODES).decode()] = decode(row, type=PilotInfo)
+                self.nodes[key.removeprefix(_NODES).decode()] = decode(row, type=_Sighting)
 
     def find(self, token: str) -> User | None:
         ticket = self.holder(token)
@@ -140,8 +142,8 @@ class Ledger:
         if not ticket.connected:
             ticket.connected, ticket.host = True, str(info.attributes.get("host", ""))
             self.save(ticket)
-            self.nodes[key := f"{ticket.site}/{ticket.queue}"] = info
-            self._journal.write({_NODES + key.encode(): encode(info)})
+            self.nodes[key := f"{ticket.site}/{ticket.queue}"] = seen = info, self._now()
+            self._journal.write({_NODES + key.encode(): encode(seen)})
         return info
 
     def save(self, ticket: Ticket) -> None:

@@ -40,7 +40,7 @@ class _Ad(Struct, rename="pascal"):
     proc_id: int
     job_status: int
     pilotage_name: str
-    hold_reason: str = ""
+    hold_reason: str | None = None
 
 
 class HTCondor(Adapter):

@@ -1,0 +1,3 @@
+from support.batch_systems import bundle, htcondor, slurm
+
+__all__ = ["bundle", "htcondor", "slurm"]
