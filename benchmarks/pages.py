@@ -1,6 +1,7 @@
 """The dashboard's pages and `/metrics` on a large grid, and what they do to matching."""
 
 import asyncio
+import gc
 import resource
 import statistics
 import time
@@ -99,7 +100,7 @@ class _Crowd:
 
 
 async def _connect(grid):
-    """Returns the times at which one more pilot, which asks without a pause, gets a job."""
+    """Returns one more pilot, which will ask for jobs without a pause, and when it gets them."""
     profile, loop = read_profile(grid.pilot_profile), asyncio.get_running_loop()
     crowd, probe, tls = (
         _Crowd(profile.token, False),
@@ -113,14 +114,16 @@ async def _connect(grid):
         await asyncio.gather(
             *(loop.create_connection(lambda p=p: p, "127.0.0.1", grid.port, ssl=tls) for p in group)
         )
-    for pilot in pilots:
-        await pilot.welcomed
+    await asyncio.gather(*(pilot.welcomed for pilot in pilots))
+    for pilot in pilots[:-1]:
         pilot.ask()
-    return probe.matched_at
+    gc.freeze()  # or this process's own pauses would be taken for central's
+    return pilots[-1], probe.matched_at
 
 
 async def _measure(grid):
-    matched_at, admin, rows = await _connect(grid), read_profile(grid.admin), []
+    (probe, matched_at), admin, rows = await _connect(grid), read_profile(grid.admin), []
+    probe.ask()
     headers = {"Authorization": f"Bearer {admin.token}"}
     async with aiohttp.ClientSession(headers=headers, raise_for_status=True) as http:
 
@@ -151,7 +154,7 @@ async def _measure(grid):
 def pages_at_scale():
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with Grid() as grid:
+    with Grid(lease="1h") as grid:
         grid.central.stop()
         uvloop.run(_store_the_past(grid.home / "private" / "store.sqlite"))
         grid.start_central()

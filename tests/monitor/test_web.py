@@ -77,6 +77,7 @@ def test_failures_are_grouped_and_found_until_they_are_resubmitted(grid, tmp_pat
     grid.client.resubmit(f"{id}.1")
     grid.wait(id)
     assert sorted(c["jobs"] for c in api(grid, f"/pages/submissions/{id}")["causes"]) == [39, 40]
+    assert any("79 jobs failed" in each["text"] for each in grid.json("top")["notices"])
 
 
 def test_waiting_jobs_are_listed_without_a_record_for_each(grid):

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from math import inf
 
 from pilotage_central.metrics import Metrics
@@ -30,13 +31,21 @@ _KEPT_FAILING = 500
 _PREEMPTIONS = frozenset({Reason.MEMORY, Reason.DISK, Reason.EVICTED})
 
 
+@dataclass(slots=True)
+class Trouble:
+    """A submission's latest failure."""
+
+    record: SubmissionRecord
+    time: float
+    message: str
+
+
 class Monitor:
     def __init__(
         self, scheduler: Scheduler, journal: Journal, metrics: Metrics, now: Callable[[], float]
     ) -> None:
         self.nodes, self.history = Nodes(), History(journal)
-        # The latest submissions in which a job failed, with the time and the message.
-        self.failing: dict[int, tuple[SubmissionRecord, float, str]] = {}
+        self.failing: dict[int, Trouble] = {}  # by submission, the latest last
         self._scheduler, self._metrics, self._now = scheduler, metrics, now
         self._ledger = Ledger()
         self._survey, self._cost = Survey(), inf
@@ -67,12 +76,7 @@ class Monitor:
                 self._add_attempt(job, number, amounts, batch)
             self._metrics.count_work(amounts)
             self._ledger.book(amounts, batch)
-        for job in job_rows.index_failures(changes.jobs, batch):
-            record, ending = job.submission.record, job.record.ending
-            self.failing.pop(record.id, None)
-            self.failing[record.id] = record, now, ending.message if ending else ""
-            if len(self.failing) > _KEPT_FAILING:
-                del self.failing[next(iter(self.failing))]
+        self._note_failures(job_rows.index_failures(changes.jobs, batch), changes, now)
         # Last, since the attempts of a pilot that has gone still needed its score.
         for id in changes.pilots:
             if pilot := self._scheduler.pilots.get(id):
@@ -115,6 +119,17 @@ class Monitor:
             job_rows.save_curve(job, number, curve.points(), batch)
             if not ending.reason and 0 < curve.expected_seconds < inf:
                 self._metrics.estimates.observe(wall / curve.expected_seconds)
+
+    def _note_failures(self, failed: list[Job], changes: Changes, now: float) -> None:
+        for job in failed:
+            record, ending = job.submission.record, job.record.ending
+            self.failing.pop(record.id, None)
+            self.failing[record.id] = Trouble(record, now, ending.message if ending else "")
+            if len(self.failing) > _KEPT_FAILING:
+                del self.failing[next(iter(self.failing))]
+        for submission in changes.submissions if self.failing else ():
+            if trouble := self.failing.get(submission.record.id):
+                trouble.record = submission.record  # a resubmission loads it anew
 
     def _note_preemption(self, job: Job, result: Result, lost: float, node: Node | None) -> bool:
         reason, limit = result.ending.reason, job.needs.memory_limit

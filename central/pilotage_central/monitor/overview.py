@@ -94,10 +94,10 @@ def _about_stuck_submissions(survey: Survey, user: User) -> Iterator[Notice]:
 
 
 def _about_failed_jobs(central: Central, user: User) -> Iterator[Notice]:
-    for record, time, message in reversed(central.monitor.failing.values()):
-        failed = record.counts[State.FAILED]
-        if failed and central.now() - time < HOUR and may_control(user, record):
-            text = f"{_named(record)}: {counted(failed, 'job')} failed. {message[:200]}"
+    for trouble in reversed(central.monitor.failing.values()):
+        record, failed = trouble.record, trouble.record.counts[State.FAILED]
+        if failed and central.now() - trouble.time < HOUR and may_control(user, record):
+            text = f"{_named(record)}: {counted(failed, 'job')} failed. {trouble.message[:200]}"
             yield Notice(False, text, f"jobs/{record.id}")
 
 
