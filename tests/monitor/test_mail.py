@@ -55,8 +55,7 @@ def test_a_pause_and_the_end_are_told_despite_a_crash_and_a_busy_server(new_grid
 
 def test_nothing_is_sent_in_the_clear_by_default(new_grid, inbox):
     grid = new_grid(mail=inbox.settings)
-    grid.client.monitoring.mail(id := grid.submit("true"), "ada@example.org")
-    grid.client.kill(id)
+    grid.client.kill(grid.json("submit", grid.job_file("true"), "--mail=ada@example.org")["id"])
     until(lambda: "STARTTLS" in grid.central.log, "central to complain")
     assert not inbox
 
@@ -65,3 +64,6 @@ def test_a_wish_that_cannot_be_met_is_refused(grid):
     id = grid.submit("true")
     assert "sends no mail" in grid.cli("mail", id, "ada@example.org", status=1).stderr
     assert "not a mail address" in grid.cli("mail", id, "ada@example.org\n", status=2).stderr
+    file = grid.job_file("true")
+    assert "no mail will come" in grid.cli("submit", file, "--mail=ada@example.org").stderr
+    assert "not a mail address" in grid.cli("submit", file, "--mail=ada", status=2).stderr

@@ -38,6 +38,7 @@ def check(
     "--wait", is_flag=True, help="Wait for the jobs, and exit with 1 unless all are done."
 )
 @click.option("--dry-run", is_flag=True, help="Queue nothing: say where it could run, and when.")
+@click.option("--mail", metavar="ADDRESS", help="Send a mail there when it ends or is paused.")
 def submit(
     session: Session,
     file: Path,
@@ -46,13 +47,23 @@ def submit(
     entities: dict[str, str],
     wait: bool,
     dry_run: bool,
+    mail: str | None,
 ) -> int:
     """Queue a job file, with its input files."""
+    if mail:
+        from pilotage.monitoring import mail_request
+
+        mail_request(mail)  # a wrong address must queue nothing
     prepared = pilotage.prepare_file(
         file, arguments, dialect=dialect, entities=entities, client=lambda: session.client
     )
     submitted = session.client.submit_prepared(prepared, dry_run=dry_run)
     session.warn(submitted.warnings)
+    if mail and submitted.id:
+        try:
+            session.client.monitoring.mail(submitted.id, mail)
+        except pilotage.PilotageError as error:
+            session.warn([f"it is queued, but no mail will come: {error}"])
     if wait and submitted.id:
         session.note("\n".join(submitted_lines(submitted)))
         return wait_and_answer(session, submitted.id)
