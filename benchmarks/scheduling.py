@@ -201,8 +201,10 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.rows) - ROWS.keys():
         parser.error(f"there is no row {min(unknown)}")
-    print(f"Simulated, over {options.seeds} seeds: median (least to most)")
-    for name in options.rows or ROWS:
+    rows = options.rows or list(ROWS)
+    if set(rows) - {"lcg", "cost"}:
+        print(f"Simulated, over {options.seeds} seeds: median (least to most)")
+    for name in rows:
         ROWS[name](options)
 
 

@@ -163,7 +163,7 @@ def _parents(run: Run) -> str:
 
 
 def _limit(job_class: JobClass, meter: Meter) -> str:
-    workload, limit = job_class.workload, f"{meter.limit:,g}"
+    workload, limit = job_class.workload, f"{meter.limit:,.10g}"
     if meter.kind is Kind.RESOURCE:
         amount, where = dict(job_class.needs.uses)[meter.name], meter.site and f" at {meter.site}"
         return f"it uses {amount:g} of {meter.name}, and {meter.used:g} of {limit} is taken" + (
@@ -212,8 +212,8 @@ def _rivals(scheduler: Scheduler, job_class: JobClass, submission: int) -> Itera
         if ahead := [each for each in siblings if each.standing()[:2] < account.standing()[:2]]:
             yield (
                 f"By fair share, {_some([each.name for each in ahead])} would go first: "
-                f"{account.name} holds {account.held:,.4g} cores and lately used "
-                f"{account.history:,.2g}, for a share of {account.share:g}."
+                f"{account.name} holds {account.held:,.1f} cores and lately used "
+                f"{account.history:,.1f}, for a share of {account.share:g}."
             )
     if before := _waiting_before(job_class, submission):
         yield f"In its own queue, {counted(before, 'job')} would go first, by priority or age."
