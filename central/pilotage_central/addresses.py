@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pilotage_central.home import write_secret
+from pilotage_common.secret_files import write_secret
 from pilotage_common.units import DAY
 
 _FORGET_SECONDS = 7 * DAY  # a host under repair stays in profiles, and a retired one leaves them

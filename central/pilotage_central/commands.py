@@ -48,8 +48,9 @@ async def submit(central: Central, user: User, request: SubmitRequest) -> Submit
         if earlier := await central.engine.get(key):
             submission = await central.find(user, Target(int(earlier)))
             return Submitted(earlier.decode(), submission.record.count)
+        missing = await central.files.missing(user.name, input_digests(parts))
         check_submission(scheduler, user.name, group, parts)
-        if missing := central.files.missing(user.name, input_digests(parts)):
+        if missing:
             raise RefusedError(f"{counted(len(missing), 'input file')} must be uploaded first")
         central.last_id += 1
         counts = dict.fromkeys(State, 0) | {State.WAITING: count}

@@ -1,8 +1,6 @@
 """Central's folder, and the addresses under which it is known."""
 
-import os
 import socket
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,6 +14,7 @@ class Home:
         self.config = self.root / "config.toml"
         self.private = self.root / "private"
         self.files = self.private / "files"
+        self.cache = self.private / "files-cache"
         self.centrals = self.private / "centrals"
         self.database = self.private / "store.sqlite"
         try:
@@ -35,18 +34,6 @@ class Home:
                 f"an empty queue with --store sqlite://{database}"
             )
         return f"sqlite://{database}"
-
-
-def write_secret(path: Path, content: bytes, *, replace: bool = True) -> None:
-    """Readers see the old content or all of the new, and only the owner can read either."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    try:
-        (os.replace if replace else os.link)(file.name, path)
-    finally:
-        Path(file.name).unlink(missing_ok=True)
 
 
 def split_address(text: str) -> tuple[str, int | None]:

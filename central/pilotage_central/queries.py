@@ -91,7 +91,7 @@ async def file_paths(
     uses = await asyncio.gather(*map(central.engine.get, keys))
     if not (record and may_control(user, record)) or None in uses:
         raise NotFoundError(f"{target} has no such file")
-    return [central.files.path(record.owner, digest) for digest in digests]
+    return await asyncio.gather(*(central.files.fetch(record.owner, each) for each in digests))
 
 
 async def trace(central: Central, user: User, target: Target) -> list[api.Event]:
@@ -135,7 +135,7 @@ async def log(
     name = spec.stdout if not stderr else "" if spec.stderr == spec.stdout else spec.stderr
     if attempt and attempt.result:
         file = next((each for each in attempt.result.files if each.name == name), OutputFile(name))
-        data, offset = _read_stream(central, submission.record.owner, file, offset)
+        data, offset = await _read_stream(central, submission.record.owner, file, offset)
         more = bool(data) and offset < file.size + file.dropped
         return api.LogChunk(data, offset, number, not more, final, more)
     if attempt is None or attempt.started_at is None:
@@ -168,14 +168,16 @@ def pilots(central: Central) -> list[api.PilotStatus]:
     ]
 
 
-def _read_stream(central: Central, owner: str, file: OutputFile, offset: int) -> tuple[bytes, int]:
+async def _read_stream(
+    central: Central, owner: str, file: OutputFile, offset: int
+) -> tuple[bytes, int]:
     start, stop, shift = offset, file.head, 0
     if offset >= file.head:
         start, stop, shift = max(file.head, offset - file.dropped), file.size, file.dropped
     length = max(0, min(api.LOG_CHUNK, stop - start))
     data = file.content[start : start + length]
     if file.digest and length:
-        with central.files.path(owner, file.digest).open("rb") as stored:
+        with (await central.files.fetch(owner, file.digest)).open("rb") as stored:
             stored.seek(start)
             data = stored.read(length)
     return data, start + len(data) + shift

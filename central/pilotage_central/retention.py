@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-from itertools import islice
-from pathlib import Path
 
 from pilotage_central.service import Central
 from pilotage_central.store import layout, loading
@@ -57,24 +55,21 @@ async def _delete_rows(central: Central, id: int, owner: str) -> None:
         central.journal.write(deletions)
         await central.journal.settled()
         for digest in digests:
-            await _delete_if_unused(central, owner, central.files.path(owner, digest))
+            await _delete_if_unused(central, owner, digest)
     log.info("submission=%d deleted", id)
 
 
 async def _sweep_files(central: Central) -> None:
     """Finds uploads that no submission ever came to use."""
-    old = central.files.older_than(_unused_before(central))
-    while found := await asyncio.to_thread(lambda: list(islice(old, 500))):
-        for owner, path in found:
-            await _delete_if_unused(central, owner, path)
+    async for owner, name in central.files.older_than(_unused_before(central)):
+        await _delete_if_unused(central, owner, name)
 
 
-async def _delete_if_unused(central: Central, owner: str, path: Path) -> None:
-    users = layout.siblings(layout.user_of_file(owner, path.name, 0))
-    used = await central.engine.scan(users, after(users), 1)
-    # A submission that has just been checked renewed the file, so its age is read last.
-    if not used and central.files.is_older(path, _unused_before(central)):
-        path.unlink(missing_ok=True)
+async def _delete_if_unused(central: Central, owner: str, name: str) -> None:
+    users = layout.siblings(layout.user_of_file(owner, name, 0))
+    if not await central.engine.scan(users, after(users), 1):
+        # A submission that has just been checked renewed the file, so its age is read last.
+        await central.files.delete_if_older(owner, name, _unused_before(central))
 
 
 def _unused_before(central: Central) -> float:

@@ -20,18 +20,19 @@ from pilotage_central.api.edge import HOME, ProfileMaker
 from pilotage_central.api.standby import make_standby_app
 from pilotage_central.auth.authority import Authority
 from pilotage_central.auth.certificates import Certificates
-from pilotage_central.home import Home, advertised_urls, split_address, write_secret
+from pilotage_central.home import Home, advertised_urls, split_address
 from pilotage_central.leadership import keep_leading
 from pilotage_central.policy_file import watch_policy_forever
 from pilotage_central.retention import retain_forever
 from pilotage_central.service import Central
 from pilotage_central.settings import Settings, read_settings
 from pilotage_central.store.engine import Engine, LeadLostError, StoreUnavailableError
-from pilotage_central.store.files import Files
+from pilotage_central.store.files import open_files
 from pilotage_central.store.opening import check_format, connect, try_to_lead, wait_to_lead
 from pilotage_common.api import Role, User
 from pilotage_common.errors import InvalidError, RefusedError
 from pilotage_common.profiles import Profile, read_profile
+from pilotage_common.secret_files import write_secret
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +143,7 @@ async def _stand_by(engine: Engine, post: _Post | None, take_post: Callable[[], 
         async with AsyncExitStack() as stack:
             with suppress(RefusedError):  # the leader may have the port, until it stops
                 post = post or take_post()
-                await stack.enter_async_context(post.serving(make_standby_app()))
+                await stack.enter_async_context(post.serving(make_standby_app(post.make_profile)))
             await wait_to_lead(engine)
     return post or take_post()
 
@@ -154,7 +155,8 @@ async def _lead(engine: Engine, post: _Post, ready: _Ready) -> None:
         stack.callback(lambda: [duty.cancel() for duty in duties])
         await check_format(engine)
         vault_key = home.private / "deposits.key"
-        central = Central(engine, Files(home.files), post.settings, vault_key, post.addresses)
+        files = await open_files(home.files, home.cache, post.settings.files)
+        central = Central(engine, files, post.settings, vault_key, post.addresses)
         await central.load()
         central.supply.open(home.private, post.settings.retention)
         gc.freeze()

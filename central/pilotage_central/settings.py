@@ -10,6 +10,7 @@ from pilotage_central.auth.issuers import Issuer, with_authorities
 from pilotage_central.mail import MailSettings
 from pilotage_central.scheduler.core import Rules
 from pilotage_central.scheduler.policy import Policy
+from pilotage_central.store.files import Bucket
 from pilotage_common.catalogue import Element
 from pilotage_common.errors import InvalidError
 from pilotage_common.toml_files import Duration, read_toml
@@ -26,6 +27,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     lease: Duration = Duration(_RULES.lease)
     reconnect: Duration = Duration(_RULES.reconnect)
     site_retries: Annotated[int, Meta(ge=0, le=1000)] = _RULES.site_retries
+    files: Bucket | None = None
     certificate: SiteCertificate | None = None
     mail: MailSettings | None = None
     issuers: tuple[Issuer, ...] = ()

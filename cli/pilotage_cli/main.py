@@ -45,6 +45,8 @@ _COMMANDS = {
     "mail": "monitoring",
     "demo": "demo",
     "pilot-log": "supplying",
+    "login": "identities",
+    "whoami": "identities",
     "central": "services",
     "pilot": "services",
     "doctor": "services",

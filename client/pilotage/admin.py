@@ -1,15 +1,18 @@
 """Users, groups, credentials and the scheduling policy. These calls need the admin role."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
 
 from pilotage.connection import Connection
+from pilotage.locations import AnyPath
 from pilotage_common.api import Group, Imported, Issued, Name, Role, User, UserInfo
 from pilotage_common.control import Closed, CpuFactor, CpuScores, DrainRequest, Extent, ShareUse
 from pilotage_common.errors import InvalidError
+from pilotage_common.identities import AuditEntry, Invitation, LoginOffer, fingerprint
 
 
 def checked_name(name: str) -> str:
@@ -39,11 +42,27 @@ class Admin:
         manages: Sequence[str] | None = None,
     ) -> Issued:
         """Returns a new profile. An existing user keeps their credentials and what is not given."""
-        old = next((each.user for each in self.users() if each.user.name == name), User(name))
-        groups = old.groups if groups is None else tuple(groups)
-        manages = old.manages if manages is None else tuple(manages)
-        self.import_users([User(name, role or old.role, groups, manages)])
+        self._put_user(name, role, groups, manages)
         return self.issue(name)
+
+    def invite(self, name: str, *, groups: Sequence[str] | None = None) -> Invitation:
+        """Returns a link with which they log in once. A user who does not exist is added."""
+        self._put_user(name, None, groups, None)
+        return self._connection.call("POST", f"/users/{name}/invitations", Invitation)
+
+    def login_url(self) -> str:
+        offer = self._connection.call("GET", "/login", LoginOffer)
+        return f"{offer.urls[0]}#{fingerprint(offer)}"
+
+    def audit(self, limit: int = 50, before: int | None = None) -> list[AuditEntry]:
+        """What admins did, latest first."""
+        older = "" if before is None else f"&before={before}"
+        return self._connection.call("GET", f"/audit?limit={limit}{older}", list[AuditEntry])
+
+    def backup(self, file: AnyPath) -> None:
+        from pilotage_common.secret_files import write_secret  # slow to import
+
+        self._connection.exchange("POST", "/backup", partial(write_secret, Path(file)))
 
     def import_users(self, users: Sequence[User]) -> Imported:
         """Adds or updates them all, or none. It issues no credential and removes nobody."""
@@ -96,6 +115,18 @@ class Admin:
     def reload(self) -> bool:
         """Applies the policy in central's settings now. Returns whether it had changed."""
         return self._connection.call("POST", "/policy/reload", bool)
+
+    def _put_user(
+        self,
+        name: str,
+        role: Role | None,
+        groups: Sequence[str] | None,
+        manages: Sequence[str] | None,
+    ) -> None:
+        old = next((each.user for each in self.users() if each.user.name == name), User(name))
+        groups = old.groups if groups is None else tuple(groups)
+        manages = old.manages if manages is None else tuple(manages)
+        self.import_users([User(name, role or old.role, groups, manages)])
 
     def _delete(self, path: str) -> None:
         self._connection.exchange("DELETE", path, b"".join)

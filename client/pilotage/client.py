@@ -15,6 +15,7 @@ from pilotage.locations import AnyPath, profile_path
 from pilotage.preparing import Jobs, Prepared, prepare_file, prepare_jobs, prepare_text
 from pilotage_common import api
 from pilotage_common.control import Edit, SignalRequest
+from pilotage_common.identities import Identity
 from pilotage_common.ids import Target
 from pilotage_common.profiles import Profile, read_profile
 
@@ -56,8 +57,10 @@ class Client:
 
         `notify` is told when central stops answering, and when it is back.
         """
-        found = profile if isinstance(profile, Profile) else read_profile(profile_path(profile))
-        self._connection = Connection(found, notify)
+        if isinstance(profile, Profile):
+            self._connection = Connection(profile, notify)
+        else:
+            self._connection = Connection(read_profile(path := profile_path(profile)), notify, path)
         self._notify = notify
         self.admin = Admin(self._connection)
 
@@ -276,6 +279,9 @@ class Client:
 
     def profile(self, id: Id) -> api.JobProfile:
         return self._get(id, "/profile", api.JobProfile)
+
+    def identity(self) -> Identity:
+        return self._connection.call("GET", "/identity", Identity)
 
     def pilots(self) -> list[api.PilotStatus]:
         return self._connection.call("GET", "/pilots", list[api.PilotStatus])

@@ -1,13 +1,18 @@
 """One kept-alive TLS connection to central. Every request is safe to repeat, so it is repeated."""
 
+import base64
 import ssl
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from http.client import HTTPException, HTTPResponse, HTTPSConnection
+from pathlib import Path
 from typing import NamedTuple, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 
+from pilotage.bearer import discover_token
 from pilotage_common.api import MAX_BODY, MAX_WAIT_SECONDS, PREFIX, Problem
 from pilotage_common.errors import (
     HTTP_STATUS,
@@ -16,6 +21,7 @@ from pilotage_common.errors import (
     RefusedError,
     UnreachableError,
 )
+from pilotage_common.networks import proxy_for
 from pilotage_common.profiles import Profile
 from pilotage_common.units import HOUR, MB, format_duration, format_size
 
@@ -24,10 +30,12 @@ _T = TypeVar("_T")
 CHUNK = MB
 _CONNECT_SECONDS = 3
 _REPLY_SECONDS = MAX_WAIT_SECONDS + 60
-# How long to keep trying: a central that has never answered, one that has, and during a wait.
+# How long to keep trying: a lone central that has never answered, any other, and during a wait.
 _FIRST_PATIENCE, _RESTART_PATIENCE, _LONG_PATIENCE = 3.0, 15.0, 12.0 * HOUR
 _NOTICE_AFTER_SECONDS = 1
+_RENEW_AGAIN_SECONDS = 30
 
+_DIAL_ERRORS = (OSError, HTTPException, ValueError, OverflowError)
 _ERRORS = {status: kind for kind, status in HTTP_STATUS.items()}
 
 
@@ -44,9 +52,12 @@ class _NoAnswerError(Exception):
 
 
 class Connection:
-    def __init__(self, profile: Profile, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, profile: Profile, notify: Callable[[str], None], path: Path | None = None
+    ) -> None:
+        """`path` is where the profile is saved when its token has been renewed."""
         self._urls = list(profile.urls)  # the one that last worked comes first
-        self._authorization = f"Bearer {profile.token}"
+        self._profile, self._path = profile, path
         self._tls = profile.tls_context()
         self._notify = notify
         self._http: HTTPSConnection | None = None
@@ -58,11 +69,18 @@ class Connection:
             self._http = None
 
     def call(
-        self, method: str, path: str, kind: type[_T], value: object = None, *, patient: bool = False
+        self,
+        method: str,
+        path: str,
+        kind: type[_T],
+        value: object = None,
+        *,
+        patient: bool = False,
+        anonymous: bool = False,
     ) -> _T:
         """Sends `value` as JSON, and decodes the answer as `kind`."""
         body = _EMPTY if value is None else _as_json(value)
-        answer = self.exchange(method, path, b"".join, body, patient=patient)
+        answer = self.exchange(method, path, b"".join, body, patient=patient, anonymous=anonymous)
         try:
             return msgspec.json.decode(answer, type=kind)
         except msgspec.DecodeError as error:
@@ -77,16 +95,19 @@ class Connection:
         body: Body = _EMPTY,
         *,
         patient: bool = False,
+        anonymous: bool = False,
     ) -> _T:
         """`consume` reads the whole answer, and must start afresh if it is called again."""
         patience = _LONG_PATIENCE if patient else _RESTART_PATIENCE
-        patience = patience if self._has_answered else _FIRST_PATIENCE
+        if not self._has_answered:
+            patience = _FIRST_PATIENCE if len(self._urls) == 1 else _RESTART_PATIENCE
         failing_since, told = None, False
         while True:
             began = time.monotonic()
             try:
-                result = self._try(method, path, consume, body)
+                result = self._try(method, path, consume, body, anonymous)
             except _NoAnswerError as error:
+                self._urls.append(self._urls.pop(0))  # another may lead by now
                 now = time.monotonic()
                 failing_since = failing_since or max(began, now - _CONNECT_SECONDS)
                 silence = now - failing_since
@@ -96,48 +117,85 @@ class Connection:
                     told = True
                     limit = format_duration(patience)
                     self._notify(f"central does not answer ({error}); trying for up to {limit}")
-                time.sleep(min(2.0, 0.02 + silence / 8))
+                time.sleep(min(2.0, 0.02 + silence / 8) / len(self._urls))
             else:
                 if told:
                     self._notify("central answers again")
                 return result
 
     def _try(
-        self, method: str, path: str, consume: Callable[[Iterator[bytes]], _T], body: Body
+        self,
+        method: str,
+        path: str,
+        consume: Callable[[Iterator[bytes]], _T],
+        body: Body,
+        anonymous: bool,
     ) -> _T:
+        headers = {} if anonymous else {"Authorization": f"Bearer {self._token()}"}
         try:
-            response = self._send(method, path, body)
-            if response.status != 200:
-                raise self._refusal(response)
-            self._has_answered = True
-            return consume(self._chunks(response))
+            if not (self._http and self._http.sock):
+                self._http = self._connect()
+            with self._lookout(self._http):
+                response = self._send(self._http, method, path, body, headers)
+                if response.status != 200:
+                    raise self._refusal(response)
+                self._has_answered = True
+                return consume(self._chunks(response))
         except BaseException:
             self.close()  # half an exchange may be left on it
             raise
 
-    def _send(self, method: str, path: str, body: Body) -> HTTPResponse:
-        if not (self._http and self._http.sock):
-            self._http = self._connect()
-        headers = {"Authorization": self._authorization, "Content-Length": str(body.size)}
+    def _token(self) -> str:
+        if self._profile.is_due:
+            from pilotage.login import renewed  # slow to import
+
+            try:
+                self._profile = renewed(self._profile, self._path)
+            except (PilotageError, OSError) as error:  # the old token may still be good
+                self._notify(f"cannot renew your login ({error}): `pilotage login` makes a new one")
+                later = time.time() + _RENEW_AGAIN_SECONDS
+                self._profile = msgspec.structs.replace(self._profile, renew_at=later)
+        return self._profile.token or discover_token()
+
+    def _lookout(self, http: HTTPSConnection) -> AbstractContextManager[None]:
+        if not (others := self._urls[1:]):
+            return nullcontext()
+        from pilotage.lookout import cut_off_when
+
+        return cut_off_when(self._is_replaced(self._urls[0], others), http.sock)
+
+    def _is_replaced(self, url: str, others: list[str]) -> Callable[[], bool]:
+        # The others may be further names of the same central, which then answers under this one.
+        return lambda: any(map(self._leads, others)) and not self._leads(url)
+
+    def _leads(self, url: str) -> bool:
+        with suppress(*_DIAL_ERRORS), closing(dial(url, self._tls)) as http:
+            http.request("GET", "/health")
+            return http.getresponse().status == 200
+        return False
+
+    def _send(
+        self, http: HTTPSConnection, method: str, path: str, body: Body, headers: dict[str, str]
+    ) -> HTTPResponse:
+        headers = headers | {"Content-Length": str(body.size)}
         try:
-            self._http.request(method, PREFIX + path, body.chunks(), headers)
-            return self._http.getresponse()
+            http.request(method, PREFIX + path, body.chunks(), headers)
+            return http.getresponse()
         except (OSError, HTTPException) as error:
             raise _NoAnswerError(_cause(self._urls[0], error)) from None
 
     def _connect(self) -> HTTPSConnection:
         causes, strangers = [], 0
         for url in self._urls:
-            address = url.removeprefix("https://").rstrip("/")
             try:
-                http = HTTPSConnection(address, timeout=_CONNECT_SECONDS, context=self._tls)
-                http.connect()
-            except (OSError, HTTPException, UnicodeError, OverflowError) as error:
+                http = dial(url, self._tls)
+            except _DIAL_ERRORS as error:
                 causes.append(_cause(url, error))
                 strangers += isinstance(error, ssl.SSLCertVerificationError)
             else:
                 http.sock.settimeout(_REPLY_SECONDS)
-                self._urls.sort(key=url.__ne__)
+                position = self._urls.index(url)
+                self._urls = self._urls[position:] + self._urls[:position]
                 return http
         if strangers == len(self._urls):
             raise UnreachableError(f"cannot trust {'; '.join(causes)}. Ask for a new profile")
@@ -159,6 +217,22 @@ class Connection:
             message = f"{self._urls[0]} answered {response.status} {response.reason}"
         kind = _ERRORS.get(response.status, RefusedError)
         return _NoAnswerError(message) if kind is UnreachableError else kind(message)
+
+
+def dial(url: str, tls: ssl.SSLContext) -> HTTPSConnection:
+    address = url.removeprefix("https://").rstrip("/")
+    if found := proxy_for(url):
+        proxy = urlsplit(found)
+        http = HTTPSConnection(
+            proxy.hostname or "", proxy.port or 80, timeout=_CONNECT_SECONDS, context=tls
+        )
+        login = base64.b64encode(unquote(f"{proxy.username}:{proxy.password or ''}").encode())
+        headers = {"Proxy-Authorization": f"Basic {login.decode()}"} if proxy.username else {}
+        http.set_tunnel(address, headers=headers)
+    else:
+        http = HTTPSConnection(address, timeout=_CONNECT_SECONDS, context=tls)
+    http.connect()
+    return http
 
 
 def _cause(url: str, error: Exception) -> str:

@@ -1,6 +1,7 @@
 """Which way leads to a URL, and whether a secret may travel on it."""
 
 import ipaddress
+import os
 from urllib.parse import urlsplit
 
 
@@ -18,7 +19,7 @@ def is_protected(url: str) -> bool:
 
 def proxy_for(url: str) -> str | None:
     """By `https_proxy` and `no_proxy`, but never for loopback, which no proxy could reach."""
-    if is_loopback(url):
+    if not (os.environ.get("https_proxy") or os.environ.get("HTTPS_PROXY")) or is_loopback(url):
         return None
     from urllib.request import getproxies, proxy_bypass  # slow to import
 

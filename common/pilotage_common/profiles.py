@@ -1,6 +1,7 @@
 """A profile: where central is, how to recognise it, and the caller's credential."""
 
 import ssl
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,8 @@ from msgspec import Meta, Struct
 
 from pilotage_common.errors import InvalidError
 from pilotage_common.toml_files import read_toml
+
+Token = Annotated[str, Meta(pattern=r"^[!-~]*(?!\n)$")]
 
 
 class Refresh(Struct, frozen=True):
@@ -25,7 +28,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     format: Annotated[int, Meta(le=1)] = 1
     name: str
     urls: Annotated[tuple[Annotated[str, Meta(pattern="^https://")], ...], Meta(min_length=1)]
-    token: Annotated[str, Meta(pattern="^[!-~]*$")] = ""  # if empty, a bearer token is looked for
+    token: Token = ""  # if empty, a bearer token is looked for
     authority: str  # the certificates of the CAs, as PEM
     system_authorities: bool = False  # central has a certificate from a CA that the system trusts
     renew_at: float | None = None  # when the client replaces the token, by its own clock
@@ -33,6 +36,10 @@ class Profile(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"Profile(name={self.name!r}, urls={self.urls!r})"
+
+    @property
+    def is_due(self) -> bool:
+        return self.renew_at is not None and self.renew_at <= time.time()
 
     def as_text(self) -> str:
         heading = "# A Pilotage profile. Keep it private: whoever has it acts in your name.\n"

@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from pilotage_central.api import (
     admin_routes,
+    backup_routes,
     data_routes,
     job_routes,
     login_routes,
@@ -27,6 +28,7 @@ from pilotage_common.api import MAX_BODY, PREFIX
 ROUTES = [
     *job_routes.ROUTES,
     *admin_routes.ROUTES,
+    *backup_routes.ROUTES,
     *login_routes.ROUTES,
     *pilot_routes.ROUTES,
     *monitor_routes.ROUTES,

@@ -65,7 +65,7 @@ async def content(call: Call) -> Path:
     [entry] = await call.central.data.entries.lookup(call.user, [name])
     if not entry or all(each.url for each in entry.replicas):
         raise NotFoundError(f"central holds no copy of {name}")
-    return _existing(call.central.files.path(entry.owner, entry.digest))
+    return _existing(await call.central.files.fetch(entry.owner, entry.digest))
 
 
 async def deposits(call: Call) -> list[Deposit]:
@@ -111,7 +111,7 @@ async def attempt_content(call: Call) -> Path:
         await locate(call.central, job)
     if not (owner := readable.get(token, {}).get(digest)):
         raise NotFoundError("the attempt has no such input")
-    return _existing(call.central.files.path(owner, digest))
+    return _existing(await call.central.files.fetch(owner, digest))
 
 
 async def attempt_layout(call: Call) -> Layout:

@@ -119,7 +119,7 @@ async def pilots(call: Call) -> list[api.PilotStatus]:
 
 async def missing_files(call: Call) -> api.Digests:
     digests = (await call.body(api.Digests)).digests
-    return api.Digests(await asyncio.to_thread(call.central.files.missing, call.user.name, digests))
+    return api.Digests(await call.central.files.missing(call.user.name, digests))
 
 
 async def upload(call: Call) -> None:
@@ -129,7 +129,7 @@ async def upload(call: Call) -> None:
 
 async def upload_bundle(call: Call) -> None:
     contents = (await call.body(api.Bundle)).contents
-    await asyncio.to_thread(call.central.files.put_many, call.user.name, contents)
+    await call.central.files.put_many(call.user.name, contents)
 
 
 ROUTES = [

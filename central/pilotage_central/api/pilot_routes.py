@@ -142,7 +142,7 @@ async def download(call: Call) -> Path:
     job = held_job(call, query.token)
     if query.digest not in job.input_digests:
         raise NotFoundError("the attempt has no such input")
-    return call.central.files.path(job.submission.record.owner, query.digest)
+    return await call.central.files.fetch(job.submission.record.owner, query.digest)
 
 
 async def upload(call: Call) -> None:

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from pilotage_central.home import write_secret
 from pilotage_common.errors import InvalidError
+from pilotage_common.secret_files import write_secret
 
 SERVER_LIFETIME = timedelta(days=90)
 _AUTHORITY_LIFETIME = timedelta(days=20 * 365)

@@ -97,7 +97,7 @@ class Entries:
             for entry in given:
                 now[entry.name] = _combined(user, now[entry.name], entry, request.replace)
             if not request.dry_run:
-                self._check_uploaded(user, given)
+                await self._check_uploaded(user, given)
                 await self._write(list(before.values()), list(now.values()))
         return [entry for entry in now.values() if entry]
 
@@ -147,11 +147,12 @@ class Entries:
         element = max(holders, key=lambda each: len(each.url)).name if holders else ""
         return Replica(replica.url, element, replica.managed and bool(element))
 
-    def _check_uploaded(self, user: User, entries: Sequence[Entry]) -> None:
+    async def _check_uploaded(self, user: User, entries: Sequence[Entry]) -> None:
         for entry in filter(_is_at_central, entries):
             held = entry.checksum.startswith("sha256:")
-            held = held and not self._files.missing(user.name, [entry.digest])
-            if not held or self._files.path(user.name, entry.digest).stat().st_size != entry.size:
+            held = held and not await self._files.missing(user.name, [entry.digest])
+            path = await self._files.fetch(user.name, entry.digest) if held else None
+            if not path or path.stat().st_size != entry.size:
                 raise RefusedError(f"the content of {entry.name} must be uploaded first")
 
     async def _check_shape(self, new: Sequence[str]) -> None:

@@ -14,12 +14,12 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from msgspec import Struct, msgpack, structs
 
-from pilotage_central.home import write_secret
 from pilotage_central.store import layout
 from pilotage_central.store.engine import Engine, pages
 from pilotage_central.store.journal import Journal
 from pilotage_common.credentials import Deposit, Deposits, Kind
 from pilotage_common.errors import InvalidError
+from pilotage_common.secret_files import write_secret
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ import msgspec
 from pilotage_central.factory.adapters import BatchError, BatchJob, BatchState
 from pilotage_central.factory.habits import Habits
 from pilotage_central.factory.sender import Sender
-from pilotage_central.home import write_secret
 from pilotage_common.errors import InvalidError, NotFoundError
+from pilotage_common.secret_files import write_secret
 from pilotage_common.supply import SECRET_SECONDS, Phase, QueueReport, SuppliedPilot
 from pilotage_common.units import DAY, format_duration
 

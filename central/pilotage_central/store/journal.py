@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from pilotage_central.store.engine import Engine, StoreUnavailableError
 
@@ -21,6 +22,7 @@ class Journal:
         self._writes: Writes = {}
         self._waiters: list[asyncio.Future[None]] = []
         self._wanted = asyncio.Event()
+        self._recordings: dict[object, Writes] = {}
 
     def write(self, writes: Writes) -> None:
         self._writes.update(writes)
@@ -28,6 +30,15 @@ class Journal:
 
     def wake(self) -> None:
         self._wanted.set()
+
+    @contextmanager
+    def recording(self) -> Iterator[Writes]:
+        """Gathers every batch whose commit begins meanwhile."""
+        self._recordings[key := object()] = {}
+        try:
+            yield self._recordings[key]
+        finally:
+            del self._recordings[key]
 
     async def settled(self) -> None:
         """Returns once everything that has happened so far is durable."""
@@ -46,6 +57,8 @@ class Journal:
             batch, self._writes = self._writes, {}
             waiters, self._waiters = self._waiters, []
             announce = collect(batch)
+            for recording in self._recordings.values():
+                recording.update(batch)
             if batch:
                 started = time.perf_counter()
                 await self._commit(batch)

@@ -11,6 +11,8 @@ from pilotage_common.errors import InvalidError, RefusedError
 
 log = logging.getLogger(__name__)
 
+HALF_FILLED = b"half-filled"  # in place of the format
+
 
 async def open_store(url: str) -> Engine:
     engine = await connect(url)
@@ -70,6 +72,8 @@ async def check_format(engine: Engine) -> None:
     stored = await engine.get(layout.FORMAT_KEY)
     if stored is None:
         await engine.commit({layout.FORMAT_KEY: b"%d" % layout.FORMAT})
+    elif stored == HALF_FILLED:
+        raise RefusedError("a restore or a move into this store did not finish: run it again")
     elif not stored.isdigit() or int(stored) > layout.FORMAT:
         raise RefusedError(
             f"the store has format {stored[:20].decode(errors='replace')}, and this Pilotage "

@@ -12,9 +12,9 @@ from typing import IO
 
 import msgspec
 
-from pilotage_central.home import write_secret
 from pilotage_common.errors import InvalidError, NotFoundError, RefusedError
 from pilotage_common.messages import PROTOCOL
+from pilotage_common.secret_files import write_secret
 from pilotage_common.supply import MANIFEST, BundleInfo, Manifest, PilotLog
 from pilotage_common.units import HOUR, KB
 

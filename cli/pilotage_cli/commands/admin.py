@@ -10,7 +10,7 @@ import click
 from msgspec import structs
 
 from pilotage import Role
-from pilotage_cli.commands import policy
+from pilotage_cli.commands import backups, identities, policy
 from pilotage_cli.commands.admin_sites import BUNDLE_COMMANDS, SITE_COMMANDS
 from pilotage_cli.options import FILE, FOLDER, Group, command, common_options
 from pilotage_cli.session import Session
@@ -137,11 +137,25 @@ def _group(name: str, summary: str, *commands: click.Command) -> click.Command:
 admin = _group(
     "admin",
     "Manage users, groups, credentials and the scheduling policy.",
-    _group("user", "Manage users.", _add_user, _list_users, _remove_user, _revoke, _import_users),
+    _group(
+        "user",
+        "Manage users.",
+        _add_user,
+        _list_users,
+        _remove_user,
+        _revoke,
+        _import_users,
+        identities.invite,
+    ),
     _group("site", "Manage sites, where factories run.", *SITE_COMMANDS),
     _group("bundle", "Manage the pilot bundles that nodes fetch.", *BUNDLE_COMMANDS),
     _group(
         "group", "Manage groups, which exist while they have users.", _list_groups, _remove_group
     ),
     *policy.COMMANDS,
+    identities.login_url,
+    identities.audit,
+    backups.backup,
+    backups.restore,
+    backups.move_store,
 )

@@ -1,0 +1,1 @@
+"""All that central has as one tar archive, and the way back from it."""
