@@ -87,7 +87,7 @@ def _operation(route: Route, path: str, schemas: _Schemas) -> _Schema:
         "tags": [path.split("/")[1]],
         "security": [{"bearer": []}] if route.roles else [],
         "parameters": list(_parameters(path, inputs, schemas)),
-        "responses": _success(get_type_hints(handler)["return"], schemas) | errors,
+        "responses": _success(get_type_hints(handler).get("return", Any), schemas) | errors,
     }
     if inputs.bodies:
         operation["requestBody"] = {"required": True, "content": schemas.as_json(inputs.bodies[0])}

@@ -27,7 +27,11 @@ async def _steer(call: Call, action: Callable[[Controls], None]) -> api.Status:
 
 
 def _plain(action: Callable[[Controls], None]) -> Handler:
-    return lambda call: _steer(call, action)
+    async def steer(call: Call) -> api.Status:
+        return await _steer(call, action)
+
+    steer.__name__, steer.__doc__ = action.__name__, action.__doc__  # for the API's document
+    return steer
 
 
 async def signal(call: Call) -> api.Status:
