@@ -77,7 +77,7 @@ END
 
 do_stop() {
     halt execd
-    halt qmaster
+    halt qmaster KILL  # it takes ten seconds to stop in good order
 }
 
 main "$@"

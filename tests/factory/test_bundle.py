@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import subprocess
+import sys
 import tarfile
 import threading
 from contextlib import suppress
@@ -54,6 +55,20 @@ def test_it_runs_jobs_without_root_or_python_from_any_folder(new_grid, bundle):
     assert user != b"root" and python == b"none"
 
 
+def test_it_can_make_a_client_for_s3_and_leaves_xrootd_out(bundle, tmp_path):
+    subprocess.run(["tar", "-xzf", bundle[0], "-C", tmp_path], check=True)
+    code = (
+        "import s3fs; print(s3fs.S3FileSystem(anon=True).connect().meta.service_model.service_id)"
+    )
+    assert (
+        subprocess.check_output(
+            [tmp_path / "bin/python", "-I", "-c", code], env={"AWS_EC2_METADATA_DISABLED": "true"}
+        )
+        == b"S3\n"
+    )
+    assert not list(tmp_path.glob("lib/*/site-packages/XRootD"))
+
+
 def test_a_binary_that_needs_an_absent_library_is_refused(tmp_path):
     shutil.copy(needs.program("curl"), tmp_path)
     with pytest.raises(RefusedError, match=r"curl needs lib.*, which nodes may lack"):
@@ -72,7 +87,7 @@ def test_the_bootstrap_checks_the_hash_and_fetches_only_what_it_lacks(new_grid, 
     assert "is not central's bundle" in output and "does not have the hash" in output
     shutil.copyfile(bundle[0], shared)
     assert "it was idle" in node.run(bundle=str(shared))
-    assert "it was idle" in node.run()
+    assert "it was idle" in node.run(shell=needs.program("bash"))  # which is EL9's sh
     assert [path.name for path in grid.scratch.glob("a cache/*/*")] == [bundle[1]["sha256"]]
 
 
@@ -143,3 +158,13 @@ def test_messages_tolerate_added_fields():
     ):
         later = msgspec.to_builtins(message) | {"added_later": [1]}
         assert msgspec.msgpack.decode(msgspec.msgpack.encode(later), type=kind) == message
+
+
+def test_both_sides_say_so_when_their_protocols_differ(grid):
+    later = (
+        "from pilotage_common import messages; messages.PROTOCOL += 1; import pilotage_cli.__main__"
+    )
+    flags = ["pilot", "--profile", grid.pilot_profile, "--workdir", grid.scratch]
+    done = subprocess.run([sys.executable, "-c", later, *flags], capture_output=True, text=True)
+    said = f"central speaks protocol {messages.PROTOCOL}"
+    assert done.returncode == 1 and said in done.stderr and said in grid.central.log

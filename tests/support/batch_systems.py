@@ -1,5 +1,6 @@
 """Real batch systems on loopback, from the scripts in lab/, and the real pilot bundle."""
 
+import json
 import os
 import shlex
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from support import needs
-from support.grid import cli_json
+from support.grid import PILOTAGE
 
 _PREFIX = Path(os.environ.get("PEERS_PREFIX") or Path(tempfile.gettempdir(), "peers"))
 # Lets the batch systems' account run this checkout's Python, even from root's home.
@@ -79,4 +80,6 @@ def htcondor():
 def bundle(tmp_path_factory):
     """Its path, and what `pilotage bundle` said of it. The first build needs the network."""
     path = tmp_path_factory.mktemp("bundle") / "pilot.tar.gz"
-    return path, cli_json("bundle", "--output", path)
+    return path, json.loads(
+        subprocess.check_output([*PILOTAGE, "bundle", "--output", path, "--json"])
+    )

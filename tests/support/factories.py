@@ -78,7 +78,7 @@ class Node:
         self.grid, self.site = grid, read_profile(Site(grid, "Node", {}).profile)
         self.path = path_with(grid.folder / "bin", BOOTSTRAP_TOOLS)
 
-    def start(self, urls=None, variables=None, **settings):
+    def start(self, urls=None, variables=None, shell="/bin/sh", **settings):
         secret = supply.BOOTSTRAP_PREFIX + os.urandom(20).hex()
         with Client(self.site) as client:
             client.sites.register("main", supply.NewPilots([secret]))
@@ -88,7 +88,7 @@ class Node:
         script.write_text(batch_script(queue, profile, "Node", (), []))
         environment = {"PATH": self.path, "PLACE": self.grid.scratch} | (variables or {})
         return subprocess.Popen(
-            ["/bin/sh", script],
+            [shell, script],
             env=environment,
             cwd="/",
             stdout=subprocess.PIPE,

@@ -73,7 +73,7 @@ class Queue(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         """Expects `pilot` to have been checked."""
         attributes = {
             "tags": [*self.pilot.get("tags", ()), *(["gpu"] if self.gpus else [])],
-            "platforms": self.pilot.get("platforms", ()),
+            **{name: self.pilot.get(name, ()) for name in ("platforms", "packages")},
             **{name.lower(): value for name, value in self.pilot.get("attributes", {}).items()},
         }
         shape = Shape(self.capacity, float(self.lifetime), self.whole_node, attributes)

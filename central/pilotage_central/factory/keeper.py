@@ -53,16 +53,20 @@ class Keeper:
         self._demand_since: float | None = None
         self._surplus_since: float | None = None
         self._problem = ""
+        self._running = 0  # when last known
 
     def round(self, stopping: Callable[[], bool] = bool) -> None:
         try:
             jobs = self._sender.jobs()
         except BatchError as error:
             problem = self._note(f"its status is unknown, so nothing is submitted: {error}")
-            blind = QueueReport(self._shape, problem=problem, interval=self._interval)
+            blind = QueueReport(
+                self._shape, self._running, problem=problem, interval=self._interval
+            )
             self._central.demand(self._sender.name, blind)
             return
         count = self._review(jobs)
+        self._running = count.running
         demand = self._central.demand(self._sender.name, self._report(count))
         self._demand_since = (self._demand_since or self._clock()) if demand.useful else None
         self._trim(count, demand.useful)

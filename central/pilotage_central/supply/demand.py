@@ -7,9 +7,9 @@ So a slow queue's backlog never keeps a fast queue from helping. No I/O here.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from itertools import groupby
+from itertools import filterfalse, groupby
 from math import inf, log2
 
 from msgspec import structs
@@ -29,7 +29,7 @@ _PROMPT_SECONDS = 60  # delays under this are all alike, and so are those within
 _MISSES = 64  # classes that are tried for what is left of one pilot
 _OVERHEAD_SECONDS, _OVERHEAD_SHARE = 120, 0.15  # of a pilot's life, for starting and leaving
 _SCOUT_SECONDS = 6 * HOUR  # nodes differ and change, so what one pilot found is not the last word
-_ENOUGH_JOBS = 10**7
+_ENOUGH_JOBS = 200_000  # of one class: more would not change what is queued
 # What only a pilot on one of the queue's nodes can tell.
 _DISCOVERED = {Rule.PLATFORM, Rule.TAGS, Rule.PACKAGES, Rule.REQUIREMENTS, Rule.DISK}
 _SIZES = {Rule.CORES, Rule.MEMORY}  # and, of a whole node, these
@@ -45,6 +45,13 @@ class Source:
     node_age: float  # infinite if none has come
     heard_at: float
     demand: Demand
+    # Found once for each report, since every other queue's request imagines this one's pilots too.
+    misfits: dict[JobClass, Rule] = field(default_factory=dict)
+
+    @property
+    def needs_scout(self) -> bool:
+        unknown = _DISCOVERED | _SIZES if self.report.shape.whole_node else _DISCOVERED
+        return self.node_age > _SCOUT_SECONDS and not unknown.isdisjoint(self.misfits.values())
 
     @property
     def rank(self) -> int:
@@ -57,8 +64,10 @@ def demand_of(scheduler: Scheduler, asking: Source, sources: list[Source], now: 
     # One more than it could have, so that a queue at its cap still sees that work waits.
     useful = alone.fill_many(report.queued + report.room + 1)
     if not useful:
-        scouts = int(alone.needs_scout and asking.node_age > _SCOUT_SECONDS)
+        scouts = int(asking.needs_scout)
         return Demand(min(report.room, scouts) if not report.queued else 0, scouts)
+    if not report.room:
+        return Demand(0, useful, alone.cores)
     backlog, submit = _Backlog(scheduler), 0
     rivals = sorted((each for each in sources if each.rank <= asking.rank), key=lambda s: s.rank)
     for _, alike in groupby(rivals, key=lambda source: source.rank):
@@ -109,10 +118,9 @@ class _Packer:
 
     def __init__(self, backlog: _Backlog, source: Source, now: float) -> None:
         self.cores = 0
-        self.needs_scout = False
+        self._misfits = source.misfits
         self._backlog, self._now = backlog, now
         self._pilot = _imagined_pilot(backlog.scheduler, source, now)
-        self._discovered = _DISCOVERED | _SIZES if source.report.shape.whole_node else _DISCOVERED
         self._untried = iter(backlog.scheduler.queue.classes.values())
         self._open: list[JobClass] = []  # they fit an empty pilot, and may have jobs left
 
@@ -139,10 +147,10 @@ class _Packer:
 
     def _candidates(self) -> Iterator[JobClass]:
         yield from list(self._open)
-        for job_class in self._untried:
+        for job_class in filterfalse(self._misfits.__contains__, self._untried):
             given = fit(job_class, self._pilot, self._pilot.record.info.capacity, self._now)
             if isinstance(given, Misfit):
-                self.needs_scout |= given.rule in self._discovered
+                self._misfits[job_class] = given.rule
             else:
                 self._open.append(job_class)
                 yield job_class

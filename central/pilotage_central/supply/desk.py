@@ -72,7 +72,8 @@ class Supply:
             self.ledger.save(ticket)
         if pilot:
             # An offer states the time left, which every such pilot has.
-            phase = Phase.SERVING if pilot.ends_at or pilot.jobs else Phase.STARTING
+            offered = pilot.ends_at or pilot.jobs or not pilot.connected
+            phase = Phase.SERVING if offered else Phase.STARTING
         elif ticket.connected or ticket.left_because:
             phase = Phase.LEFT
         else:

@@ -15,11 +15,17 @@ from importlib import metadata
 from importlib.resources import files
 from pathlib import Path
 from py_compile import PycInvalidationMode
+from typing import NamedTuple
 
 import msgspec
 
 from pilotage_cli.bundling.linking import complete_libraries
-from pilotage_cli.bundling.sources import PYTHON, fetch_interpreter, fetch_libraries
+from pilotage_cli.bundling.sources import (
+    PYTHON,
+    fetch_interpreter,
+    fetch_libraries,
+    pilot_requirements,
+)
 from pilotage_common.errors import RefusedError
 from pilotage_common.messages import PROTOCOL
 from pilotage_common.supply import MANIFEST, BundleInfo, Manifest
@@ -36,22 +42,24 @@ _UNUSED = shutil.ignore_patterns(
 )
 
 
+class Recipe(NamedTuple):
+    architecture: str
+    glibc: str  # the newest that the result may need
+    channel: str
+    extras: tuple[str, ...]
+
+
 def build_bundle(
-    output: Path,
-    architecture: str,
-    glibc: str,
-    channel: str,
-    cache: Path,
-    tell: Callable[[str], None],
+    output: Path, recipe: Recipe, cache: Path, tell: Callable[[str], None]
 ) -> BundleInfo:
-    """`glibc` is the newest that the result may need."""
+    architecture, glibc, channel, extras = recipe
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=output.parent, prefix=".bundle-") as work:
         root, archive = Path(work, "root"), Path(work, "archive")
         tell(f"Getting Python {PYTHON} and the pilot's libraries, cached in {cache}")
         interpreter = fetch_interpreter(cache, architecture, glibc, channel)
-        ours = list(map(_package, _PILOT_PACKAGES))
-        _lay_out(root, interpreter, fetch_libraries(cache, interpreter, architecture, glibc, ours))
+        pins = pilot_requirements(list(map(_package, _PILOT_PACKAGES)), extras)
+        _lay_out(root, interpreter, fetch_libraries(cache, interpreter, architecture, glibc, pins))
         tell("Checking and packing")
         needs = complete_libraries(root, interpreter / "lib")
         neediest = max(needs, key=needs.__getitem__)
@@ -76,7 +84,7 @@ def _package(name: str) -> Path:
 def _lay_out(root: Path, interpreter: Path, libraries: Path) -> None:
     library = root / f"lib/python{PYTHON}"
     shutil.copytree(interpreter / f"lib/python{PYTHON}", library, ignore=_UNUSED)
-    shutil.copytree(libraries, library / "site-packages", ignore=_NOT_RUN)
+    shutil.copytree(libraries, library / "site-packages", ignore=_unused_in_libraries)
     for name in (*_PILOT_PACKAGES, *_COMMAND_PACKAGES):
         shutil.copytree(_package(name), library / "site-packages" / name, ignore=_NOT_RUN)
     (root / "bin").mkdir()
@@ -94,8 +102,15 @@ def _lay_out(root: Path, interpreter: Path, libraries: Path) -> None:
     compileall.compile_dir(library, quiet=2, stripdir=root, invalidation_mode=unchecked)
 
 
+def _unused_in_libraries(folder: str, names: list[str]) -> set[str]:
+    if folder.endswith("/botocore/data"):  # it describes hundreds of services
+        return {name for name in names if name != "s3" and "." not in name}
+    return _NOT_RUN(folder, names)
+
+
 def _try_out(root: Path) -> None:
     modules = "pilotage_pilot.main, pilotage_pilot.runner.template, pilotage_cli.main, pilotage"
+    modules += ", pilotage_common.storage.s3, pilotage_common.storage.web"
     command = [f"{root}/bin/python", "-I", "-B", "-c", f"import {modules}"]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

@@ -7,12 +7,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
 from importlib import metadata
 from pathlib import Path
 
 import rattler
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from pilotage_common.errors import RefusedError
 
@@ -66,14 +68,24 @@ async def _install(prefix: Path, cache: Path, architecture: str, glibc: str, cha
     )
 
 
-def fetch_libraries(
-    cache: Path, interpreter: Path, architecture: str, glibc: str, packages: Sequence[Path]
-) -> Path:
-    """Returns a folder with what `packages` import, in the versions that are installed here."""
+def pilot_requirements(packages: Sequence[Path], extras: Collection[str]) -> list[str]:
+    """Those of our requirements that `packages` import, in the versions that are installed here."""
     providers = metadata.packages_distributions()
-    imported = {name for package in packages for name in _imported(package)}
-    wanted = {each for name in imported for each in providers.get(name, ())} - {"pilotage"}
-    pins = sorted(f"{name}=={metadata.version(name)}" for name in wanted | {"click"})
+    imported = {"click", *(name for package in packages for name in _imported(package))}
+    used = {canonicalize_name(each) for name in imported for each in providers.get(name, ())}
+    wanted = []
+    for each in map(Requirement, metadata.requires("pilotage") or ()):
+        if each.marker is None or each.marker.evaluate({"extra": ""}):
+            if canonicalize_name(each.name) in used:
+                wanted.append(f"{each.name}=={metadata.version(each.name)}")
+        elif any(each.marker.evaluate({"extra": extra}) for extra in extras):
+            wanted.append(f"{each.name}{each.specifier}")
+    return sorted(wanted)
+
+
+def fetch_libraries(
+    cache: Path, interpreter: Path, architecture: str, glibc: str, pins: Sequence[str]
+) -> Path:
     folder = cache / f"libraries-{PYTHON}-{architecture}-{_key(glibc, *pins)}"
     if folder.exists():
         return folder

@@ -117,6 +117,7 @@ def factory(context: click.Context) -> None:
     help="Of the nodes. Default: this machine's.",
 )
 @click.option("--glibc", default="2.34", show_default=True, help="The nodes' oldest. EL8: 2.28.")
+@click.option("--xrootd", is_flag=True, help="Include the client for root:// storage.")
 @click.option("--channel", default="conda-forge", show_default=True, help="Or a mirror's URL.")
 @click.option("--cache", type=FOLDER, metavar="DIR", help="Default: ~/.cache/pilotage.")
 def bundle(
@@ -124,6 +125,7 @@ def bundle(
     output: Path,
     architecture: str | None,
     glibc: str,
+    xrootd: bool,
     channel: str,
     cache: Path | None,
 ) -> None:
@@ -135,7 +137,7 @@ def bundle(
     need_linux("building a bundle")
     import platform
 
-    from pilotage_cli.bundling.assembly import build_bundle
+    from pilotage_cli.bundling.assembly import Recipe, build_bundle
     from pilotage_cli.bundling.sources import SUBDIRS, default_cache
 
     if not re.fullmatch(r"2\.(1[7-9]|[2-9]\d)", glibc):
@@ -145,7 +147,8 @@ def bundle(
     if not output.parent.is_dir():
         raise InvalidError(f"cannot write {output}: there is no folder {output.parent}")
     cache = (cache or default_cache()).absolute()
-    built = build_bundle(output, architecture, glibc, channel, cache, session.note)
+    recipe = Recipe(architecture, glibc, channel, ("xrootd",) if xrootd else ())
+    built = build_bundle(output, recipe, cache, session.note)
     session.answer(built, bundle_lines)
 
 
