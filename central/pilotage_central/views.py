@@ -111,6 +111,7 @@ def history(submission: SubmissionRecord, record: JobRecord) -> list[Event]:
 def _outcome(result: Result) -> tuple[str, str]:
     ending, usage = result.ending, result.usage
     if ending.reason:
-        return "ended", f"{ending.reason} (the {ending.fault}'s fault): {ending.message}"
+        whose = f" ({ending.fault.phrase})" if ending.fault else ""
+        return "ended", f"{ending.reason}{whose}: {ending.message}"
     wall, cpu = format_duration(usage.wall_seconds), format_duration(usage.cpu_seconds)
     return State.DONE, f"in {wall}, with {cpu} of CPU time"

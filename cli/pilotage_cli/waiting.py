@@ -83,7 +83,7 @@ def tell_failures(session: Session, client: Client, status: Status) -> None:
     state = State.FAILED if status.counts[State.FAILED] else State.KILLED
     shown = min(status.counts[state], _SHOWN_FAILURES)
     for job in islice((job for job in client.ps(status.id) if job.state is state), shown):
-        fault = f", the {job.fault}'s fault" if job.fault and state is State.FAILED else ""
+        fault = f", {job.fault.phrase}" if job.fault and state is State.FAILED else ""
         session.note(f"{job.id} {job.state} ({job.reason}{fault}): {job.message}")
         for line in _last_errors(client, job):
             session.note(f"    | {shortened(line, 200)}")

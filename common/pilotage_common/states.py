@@ -53,3 +53,7 @@ class Fault(StrEnum):
     JOB = "job"
     SITE = "site"
     PILOTAGE = "pilotage"
+
+    @property
+    def phrase(self) -> str:
+        return "Pilotage's fault" if self is Fault.PILOTAGE else f"the {self}'s fault"

@@ -27,6 +27,7 @@ from pilotage_pilot.premises import Premises
 from pilotage_pilot.runner.clearing import remove_tree
 from pilotage_pilot.runner.protocol import Exit, Signal, Terminate
 from pilotage_pilot.staging.credentials import expired
+from pilotage_pilot.staging.folders import make_readable
 from pilotage_pilot.staging.inputs import side_by_side
 from pilotage_pilot.staging.outputs import gather
 from pilotage_pilot.staging.stager import Stager, StagingError, needs_staging
@@ -57,7 +58,6 @@ class Attempts:
         self._stager = Stager(premises, link, planner.capacity.disk, tell)
         # No job can reach this folder, so none can plant a link while files go in or out.
         self._transit = premises.folder / "transit"
-        self._transit.mkdir(0o700)
 
     async def run(self, job: Job) -> Finished:
         tenant = job.tenant
@@ -104,9 +104,13 @@ class Attempts:
         if job.spawned_idle and not tenant.idle_priority:
             processes.restore_priority(runner.pid)
 
+    def _transit_for(self, job: Job) -> Path:
+        self._transit.mkdir(0o700, exist_ok=True)  # a cleaner of /tmp may take it while it is empty
+        return self._transit / str(job.tenant.token)
+
     async def _stage_in(self, job: Job) -> Cause | None:
         room = max(job.tenant.resources.disk, self._planner.disk_room / 2)  # cached, and copied
-        job.transit = self._transit / str(job.tenant.token)
+        job.transit = self._transit_for(job)
         try:
             whole = await _interruptible(job, self._stager.stage_in(job, job.transit, room))
         except StagingError as error:
@@ -121,7 +125,7 @@ class Attempts:
             job.runner = None
             self._planner.exited(tenant, time.monotonic())
             if exit is None or (exit.streams is None and exit.step):
-                job.transit = self._transit / str(tenant.token)
+                job.transit = self._transit_for(job)
                 _move(runner.folder / job.folder_name, job.transit)
         finally:
             job.runner = None
@@ -129,6 +133,8 @@ class Attempts:
                 pool.give_back(runner)
             else:
                 pool.retire(runner)
+        if job.transit and (job.spec.outputs or job.spec.stored):
+            await asyncio.to_thread(make_readable, job.transit, runner.folder / job.folder_name)
         if exit is None:
             exit = Exit(interrupted=True, wall_seconds=time.monotonic() - tenant.since)
             lost = site_failure(Reason.LOST, "The process that watched over the job was killed.")

@@ -10,7 +10,7 @@ from pilotage_common.states import Fault, Reason
 from pilotage_common.units import counted, format_size
 from pilotage_pilot.jobs import Job
 from pilotage_pilot.planner.tenants import Cause
-from pilotage_pilot.runner.protocol import Exit
+from pilotage_pilot.runner.protocol import LEAVE_SIGNALS, Exit
 
 _SUCCESS = Cause(Ending(exit_code=0))
 _STEP_REASONS = {"prologue": Reason.START, "validation": Reason.VALIDATION}
@@ -39,7 +39,7 @@ def cause_of(job: Job, exit: Exit) -> Cause:
 
 def looks_evicted(exit: Exit) -> bool:
     """A batch system signals the whole slot, so a job may die just before its pilot hears."""
-    return exit.status in (-signal.SIGTERM, 128 + signal.SIGTERM, -signal.SIGKILL)
+    return -exit.status in (*LEAVE_SIGNALS, signal.SIGKILL) or exit.status - 128 in LEAVE_SIGNALS
 
 
 def usage_of(job: Job, exit: Exit) -> Usage:
@@ -48,7 +48,7 @@ def usage_of(job: Job, exit: Exit) -> Usage:
     return Usage(
         exit.wall_seconds,
         max(cpu_seconds, exit.cpu_seconds),
-        max(tenant.peak_memory, exit.largest_process),
+        _peak_memory(job, exit),
         tenant.peak_disk,
         exit.read_bytes,
         exit.written_bytes,
@@ -72,6 +72,11 @@ def census_of(job: Job, exit: Exit) -> Census | None:
     return Census(msgspec.convert(exit.census["programs"], tuple[Program, ...]), unseen.strip())
 
 
+def _peak_memory(job: Job, exit: Exit) -> int:
+    """The kernel's mark catches a peak between two samples, but counts mapped files too."""
+    return max(job.tenant.peak_memory, exit.largest_process - job.mapped_files)
+
+
 def _kernel_kill(job: Job, exit: Exit) -> Cause | None:
     killed, at_own_limit = job.group.memory_events() if job.group else (False, False)
     if not killed:
@@ -80,7 +85,7 @@ def _kernel_kill(job: Job, exit: Exit) -> Cause | None:
     if at_own_limit and (limit := tenant.needs.memory_limit):
         message = f"Stopped on reaching its MemoryLimit of {format_size(limit)}."
         return Cause(Ending(Reason.MEMORY, Fault.JOB, message))
-    used, request = max(tenant.peak_memory, exit.largest_process), tenant.resources.memory
+    used, request = _peak_memory(job, exit), tenant.resources.memory
     message = (
         f"Killed by the kernel when the node's memory ran out, while using {format_size(used)} "
         f"against a request of {format_size(request)}."

@@ -35,6 +35,7 @@ class Job:
     spawned_idle: bool = False  # with SCHED_IDLE, for want of a cgroup's cpu.idle
     stopped_by_signal: bool = False
     report_progress_at: float = 1  # seconds into its run
+    mapped_files: int = 0  # the most page cache that one of its processes was seen to map
     # The last exact reading of its memory, the quick reading taken with it, and when.
     shared_memory: tuple[int, int, float] = (0, 0, 0)
 

@@ -33,6 +33,7 @@ from pilotage_pilot.options import PilotOptions, SiteSettings, read_site_setting
 from pilotage_pilot.planner.core import Planner
 from pilotage_pilot.planner.tenants import Cause
 from pilotage_pilot.premises import Premises, default_workdir, open_premises
+from pilotage_pilot.runner.protocol import LEAVE_SIGNALS
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +43,6 @@ _RESULT_PATIENCE = 12 * HOUR  # for a pilot with no end, whose central does not 
 _TRADE_PATIENCE = 10 * MINUTE
 _LAST_LOG_SECONDS = 2.0
 _TICK = 0.1
-# Slurm and Grid Engine can warn of a slot's end with USR1 or USR2.
-_LEAVE_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 _OUT_OF_TIME = Cause(
     Ending(Reason.EVICTED, Fault.SITE, "Its pilot ran out of time."), Requeue.MORE_TIME
@@ -99,7 +98,7 @@ async def _live(
     # Its factory and central already know a supplied pilot by the id that this secret gives.
     secret = profile.token.encode() if supplied else secrets.token_bytes(32)
     life = _Life(time.monotonic(), slot.lifetime, options.idle_timeout)
-    for number in _LEAVE_SIGNALS:
+    for number in LEAVE_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, life.signalled, number)
     async with AsyncExitStack() as stack:
         link = Link(profile)
@@ -158,6 +157,15 @@ def _introduce(id: str, info: PilotInfo, premises: Premises) -> None:
         log.warning("pilot=%s %s", id, warning)
 
 
+async def _watch(agent: Agent) -> None:
+    try:
+        await agent.watch.run(agent.after_look)
+    except OSError as error:  # such as a work folder that has been removed
+        ending = Ending(Reason.LOST, Fault.SITE, f"Its pilot could not watch over it: {error}.")
+        agent.vacate(f"the node is broken: {error}", Cause(ending), 0)
+        await asyncio.Future()
+
+
 class _Life:
     def __init__(self, began: float, lifetime: float | None, idle_timeout: float) -> None:
         self._idle_timeout = idle_timeout
@@ -186,9 +194,9 @@ class _Life:
         self._agent = agent
         if self._signal:
             agent.drain(f"it received {self._signal}")
-        await agent.watch.look(walk=False)
+        await agent.watch.look()
         talking = asyncio.create_task(link.converse(agent))
-        tasks = [talking, asyncio.create_task(agent.watch.run(agent.after_look))]
+        tasks = [talking, asyncio.create_task(_watch(agent))]
         tasks += (asyncio.create_task(duty()) for duty in duties)
         try:
             while not self._is_over(agent):

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from itertools import count
 from pathlib import Path
 from typing import cast
@@ -32,6 +33,7 @@ _START_TEMPLATE = (
     "import sys; sys.path[:] = sys.argv[4:];"
     "from pilotage_pilot.runner.template import main; main(int(sys.argv[1]), *sys.argv[2:4])"
 )
+_RECHECK_SECONDS = 0.005
 _reports: Decoder[Report] = Decoder(Report)
 
 
@@ -104,6 +106,9 @@ class Pool:
         self._folder, self._spares = folder, spares
         self._idle: list[RunnerHandle] = []
         self._all: set[RunnerHandle] = set()
+        self._current: set[RunnerHandle] = set()  # those that hide the files now at hidden paths
+        self._hidden_inodes: list[int] = []
+        self._checked_at = 0.0
         self._numbers = count()
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
@@ -119,6 +124,7 @@ class Pool:
             )
 
     async def take(self, owner: str) -> RunnerHandle:
+        self._drop_runners_that_could_see()
         for position in reversed(range(len(self._idle))):
             runner = self._idle[position]
             if runner.alive and runner.owner in (owner, ""):
@@ -128,12 +134,15 @@ class Pool:
 
     def give_back(self, runner: RunnerHandle) -> None:
         self._idle.append(runner)
-        if len(self._idle) > self._spares:
+        if runner not in self._current:
+            self.retire(self._idle.pop())
+        elif len(self._idle) > self._spares:
             self.retire(self._idle.pop(0))
 
     def retire(self, runner: RunnerHandle) -> None:
         runner.close()
         self._all.discard(runner)
+        self._current.discard(runner)
         asyncio.get_running_loop().run_in_executor(None, remove_tree, str(runner.folder))
 
     async def close(self, patience: float) -> None:
@@ -145,6 +154,18 @@ class Pool:
             await asyncio.to_thread(self._template.wait, patience)
         except subprocess.TimeoutExpired:
             return
+
+    def _drop_runners_that_could_see(self) -> None:
+        """A mount hides one file, and goes when another is renamed into its place."""
+        if (now := time.monotonic()) - self._checked_at < _RECHECK_SECONDS:
+            return
+        self._checked_at = now
+        inodes = [os.stat(path).st_ino for path in self.setup.hidden if os.path.exists(path)]
+        if inodes != self._hidden_inodes:
+            self._hidden_inodes = inodes
+            self._current.clear()
+            while self._idle:
+                self.retire(self._idle.pop())
 
     async def _start(self, owner: str) -> RunnerHandle:
         runner = RunnerHandle(self._folder / f"runner-{next(self._numbers)}", owner)
@@ -160,6 +181,7 @@ class Pool:
         except OSError as error:
             raise RunnerError(str(error)) from error
         self._all.add(runner)
+        self._current.add(runner)
         if problem := (await runner.ready).error:
             self.retire(runner)
             raise RunnerError(problem)

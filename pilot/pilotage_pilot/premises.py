@@ -199,6 +199,10 @@ def _read_only(options: PilotOptions, cgroups: Cgroups | None) -> tuple[str, ...
     if cgroups:
         paths.append(str(next(p for p in (cgroups.slot, *cgroups.slot.parents) if p.is_mount())))
     # A job with the pilot's uid could otherwise change the code that the next pilot runs.
-    if os.geteuid() and not options.own_jobs and os.access(sys.prefix, os.W_OK):
-        paths.append(sys.prefix)
+    if os.geteuid() and not options.own_jobs:
+        ours = (module for name, module in sys.modules.items() if name.startswith("pilotage"))
+        packages = {module.__path__[0] for module in ours if module.__name__ == module.__package__}
+        code = {sys.prefix, *packages}
+        tops = (path for path in code if not any(path.startswith(f"{each}/") for each in code))
+        paths += (path for path in tops if os.access(path, os.W_OK))
     return tuple(paths)

@@ -6,10 +6,10 @@ import random
 import time
 from collections.abc import Sequence
 
-from pilotage_common.messages import Finished, Goodbye, Offer, PilotMessage, Started
+from pilotage_common.messages import Finished, Goodbye, Noted, Offer, PilotMessage, Started, Tier
 from pilotage_pilot.jobs import Job
 from pilotage_pilot.node_news import INTERVAL, NodeReporter
-from pilotage_pilot.planner.core import Planner
+from pilotage_pilot.planner.core import PROMOTED, Planner
 from pilotage_pilot.planner.topology import Cpu
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,12 @@ class Reporter:
     def reconnect(self, running: list[Job]) -> None:
         """The greeting settles whatever else was on its way."""
         self.assigns_seen, self._last_offer = 0, ()
-        self._news = list(self.results.values())
+        notes = [each for each in self._news if isinstance(each, Noted)]
+        promoted = (job for job in running if job.grant.tier is Tier.GUEST and not job.tenant.guest)
+        notes += (
+            Noted(job.tenant.token, *PROMOTED) for job in promoted
+        )  # central may have lost it
+        self._news = [*notes, *self.results.values()]
         self._node.reconnect()
         self._starts = {job.tenant.token: job for job in running}
         self._due.set()

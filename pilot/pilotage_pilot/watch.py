@@ -2,12 +2,14 @@
 
 Between full looks it glances at two figures for the whole machine, memory in use and free disk.
 Only when one of them has moved by a good part of the room that is left does it look early.
+Folders are walked apart from the looks, so that a job with many files cannot blind the watch.
 """
 
 import asyncio
 import shutil
 import time
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from math import inf
 from typing import NamedTuple
@@ -27,7 +29,7 @@ _SIGNIFICANT = 0.25  # of the room that is left
 _NOISE = 4 * MB
 _TOO_YOUNG = 0.02
 # Routine work rests this many times as long as it took, which keeps it under 1% of a core.
-_LOOK_REST, _WALK_REST, _EXACT_REST = 150, 500, 500
+_LOOK_REST, _WALK_REST, _EXACT_REST = 200, 1000, 500
 _MAX_REST = 5.0
 _MIN_WALK_SECONDS = 5.0
 _STREAM_SLACK = 256 * MB  # that may be written before streams are trimmed
@@ -48,6 +50,9 @@ class Watch:
         self._rest_until = self._next_walk = 0.0
         self._least_memory = self._most_disk = 0  # since the last look, and the last walk
         self._strays: list[Job] = []
+        # Threads of their own, since the shared ones may all be busy copying files.
+        self._looker, self._walker = ThreadPoolExecutor(1, "look"), ThreadPoolExecutor(1, "walk")
+        self._walk: asyncio.Future[dict[Job, int]] | None = None
 
     def notice(self) -> None:
         """Call it when the planner may want a look sooner than it did."""
@@ -66,26 +71,25 @@ class Watch:
             allowance = min(_STREAM_SLACK, _SIGNIFICANT * planner.disk_room)
             filled = self._most_disk - disk > max(_NOISE, allowance)
             now = time.monotonic()
-            if grown or filled or now >= max(planner.next_look, self._rest_until):
+            if (filled or now >= self._next_walk) and not self._walk:
+                self._most_disk = disk
+                self._begin_walk(now)
+            walked = self._walk and self._walk.done()
+            if grown or walked or now >= max(planner.next_look, self._rest_until):
                 self._least_memory = memory
-                await self.look(walk=filled or now >= self._next_walk)
+                await self.look()
                 after_look()
             await self._sleep()
 
-    async def look(self, walk: bool) -> None:
-        now = time.monotonic()
-        targets = [
-            _Target(job, job.runner.pid, job.runner.reaped_seconds)
-            for job in self._jobs
-            if job.runner and now - job.tenant.since > _TOO_YOUNG
-        ]
+    async def look(self) -> None:
+        disks: dict[Job, int] = {}
+        if self._walk and self._walk.done():
+            disks, self._walk = self._walk.result(), None
         samples: dict[Tenant, Sample] = {}
+        if targets := self._targets(time.monotonic()):
+            loop = asyncio.get_running_loop()
+            samples = await loop.run_in_executor(self._looker, self._measure, targets, disks)
         disk_free = shutil.disk_usage(self._premises.folder).free
-        if walk:
-            self._most_disk = disk_free
-        if targets:
-            samples = await asyncio.to_thread(self._measure, targets, walk)
-            disk_free = shutil.disk_usage(self._premises.folder).free
         while self._strays:
             if (job := self._strays.pop()).runner:
                 processes.pin(job.runner.pid, job.tenant.cpus)
@@ -102,24 +106,37 @@ class Watch:
             async with asyncio.timeout(max(0.001, self._waking_at - now)):
                 await self._alarm.wait()
 
-    def _measure(self, targets: list[_Target], walk: bool) -> dict[Tenant, Sample]:
-        """Runs in a thread. Disk comes first, so that memory is fresh when the planner gets it."""
+    def _targets(self, now: float) -> list[_Target]:
+        return [
+            _Target(job, job.runner.pid, job.runner.reaped_seconds)
+            for job in self._jobs
+            if job.runner and now - job.tenant.since > _TOO_YOUNG
+        ]
+
+    def _begin_walk(self, now: float) -> None:
+        if targets := self._targets(now):
+            loop = asyncio.get_running_loop()
+            self._walk = loop.run_in_executor(self._walker, self._measure_disks, targets)
+            self._walk.add_done_callback(lambda _: self._alarm.set())
+
+    def _measure(self, targets: list[_Target], disks: dict[Job, int]) -> dict[Tenant, Sample]:
         began = time.thread_time()
-        disks = {each.job: self._disk(each.job) for each in targets} if walk else {}
-        walked = time.thread_time()
         samples = {each.job.tenant: self._sample(each, disks.get(each.job)) for each in targets}
-        now = time.monotonic()
-        self._rest_until = now + min(_MAX_REST, _LOOK_REST * (time.thread_time() - walked))
-        if walk:
-            self._next_walk = now + max(_MIN_WALK_SECONDS, _WALK_REST * (walked - began))
+        rest = min(_MAX_REST, _LOOK_REST * (time.thread_time() - began))
+        self._rest_until = time.monotonic() + rest
         return samples
 
-    def _disk(self, job: Job) -> int | None:
-        if (folder := job.folder) is None:
-            return None
-        for name in {job.spec.stdout, job.spec.stderr}:
-            streams.trim(folder, name, int(self._premises.settings.max_stream))
-        return disk_use(folder)
+    def _measure_disks(self, targets: list[_Target]) -> dict[Job, int]:
+        began, disks = time.thread_time(), {}
+        device = self._premises.folder.stat().st_dev
+        for job, runner, _ in targets:
+            if folder := job.folder:
+                for name in {job.spec.stdout, job.spec.stderr}:
+                    streams.trim(folder, name, int(self._premises.settings.max_stream))
+                disks[job] = disk_use(folder) + processes.deleted_files_size(runner, device)
+        rest = max(_MIN_WALK_SECONDS, _WALK_REST * (time.thread_time() - began))
+        self._next_walk = time.monotonic() + rest
+        return disks
 
     def _sample(self, target: _Target, disk: int | None) -> Sample:
         job, controllers = target.job, self._premises.controllers
@@ -127,21 +144,22 @@ class Watch:
         if (
             tenant.cpus
             and "cpuset" not in controllers
-            and processes.has_left(tree.pids, tenant.cpus)
+            and processes.has_left(tree.threads, tenant.cpus)
         ):
             self._strays.append(job)
+        job.mapped_files = max(job.mapped_files, tree.mapped_files)
         lifted = job.spawned_idle and tenant.idle_priority and tree.normal_priority
         return Sample(
             group.cpu_seconds() if group else tree.cpu_seconds - target.reaped_before,
-            group.memory() if group and "memory" in controllers else self._memory(job, tree.pids),
+            group.memory() if group and "memory" in controllers else self._memory(job, tree),
             tree.runnable,
             disk,
             lifted or (self._sessions_count and tree.other_session),
         )
 
-    def _memory(self, job: Job, pids: list[int]) -> int:
+    def _memory(self, job: Job, tree: processes.Tree) -> int:
         """Pays for an exact reading only where the quick one could mislead."""
-        quick = sum(map(processes.resident_memory, pids))
+        pids, quick = tree.pids, tree.resident
         if len(pids) < 2 or quick < 16 * _NOISE:
             return quick
         exact, quick_then, fresh_until = job.shared_memory

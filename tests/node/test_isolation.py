@@ -3,9 +3,11 @@
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
+import pilotage_pilot
 from pilotage import Client
 from support.grid import until
 from support.needs import program
@@ -113,3 +115,13 @@ def test_a_job_runs_in_its_container(new_grid, kind):
     attributes = f'Container = "{image}"; InputSandbox = "in"; Environment = {{"A=a b"}};'
     [job] = grid.wait(grid.submit(script, attributes, **{"in": "input\n"}))
     assert grid.output(job.id) == b"inside\nbound\ninput\na b\n", grid.output(job.id, "stderr")
+
+
+def test_a_credential_that_is_replaced_is_hidden_from_later_jobs(new_grid):
+    grid = new_grid()
+    start_pilot(grid)
+    grid.wait(grid.submit("true"))
+    os.replace(shutil.copy(grid.pilot_profile, grid.folder / "new"), grid.pilot_profile)
+    script = f"cat {grid.pilot_profile}; test -w {pilotage_pilot.__path__[0]} && echo writable"
+    time.sleep(0.01)  # the pilot checks at most every 5 ms
+    assert grid.output(grid.wait(grid.submit(script))[0].id) == b""

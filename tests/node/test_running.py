@@ -1,9 +1,11 @@
 """What a job gets from its pilot, and what comes back."""
 
 import os
+import shutil
 import signal
 import uuid
 
+import psutil
 import pytest
 
 from support.grid import until
@@ -248,3 +250,53 @@ def test_results_wait_on_the_node_while_central_is_away(new_grid):
     assert [(job.state, job.attempts) for job in grid.wait(id)] == [("done", 1)]
     grid.client.fetch(id, grid.folder / "out")
     assert (grid.folder / "out/0/big").read_text().split()[-1] == "100000"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo x > real; ln -s $PWD/real out/sub/file",
+        "echo x > out/sub/file; chmod 0 out/sub/file out/sub",
+    ],
+)
+def test_a_jobs_own_links_and_modes_do_not_hide_its_outputs(node, tmp_path, script):
+    [job] = node.wait(node.submit(f"mkdir -p out/sub; {script}", 'OutputSandbox = "out";'))
+    node.client.fetch(job.id, tmp_path)
+    assert (job.state, (tmp_path / "0/out/sub/file").read_text()) == ("done", "x\n")
+
+
+def test_a_folder_that_is_too_deep_fails_its_job_once(node):
+    [job] = node.wait(node.submit(f"mkdir -p {'d/' * 1200}; echo made", 'OutputSandbox = "d";'))
+    assert (job.reason, job.fault, job.attempts) == ("output", "job", 1)
+    assert ("100 folders deep" in job.message, node.output(job.id)) == (True, b"made\n")
+
+
+def test_streams_come_back_though_the_job_removed_them(node):
+    [job] = node.wait(node.submit('echo before; rm -rf "$TMPDIR"/*; echo after'))
+    assert node.output(job.id) == b"before\nafter\n"
+
+
+def test_streams_that_clash_are_the_jobs_fault(node):
+    [job] = node.wait(node.submit("true", 'StdOutput = "log"; StdError = "log/err";'))
+    assert (job.reason, job.fault, job.attempts) == ("start", "job", 1)
+
+
+def test_a_warning_sent_to_the_whole_slot_leaves_nothing_behind(new_grid):
+    grid = new_grid()
+    pilot = start_pilot(grid)
+    id = grid.submit("echo up; exec sleep 600")
+    until(lambda: grid.output(id))
+    for process in [*psutil.Process(pilot.pid).children(recursive=True), pilot]:
+        process.send_signal(signal.SIGUSR1)
+    assert (pilot.wait(60), list(pilot.workdir.iterdir())) == (0, [])
+    assert grid.client.status(id).counts["waiting"] == 1
+
+
+def test_a_pilot_whose_folder_is_removed_hands_its_jobs_back(new_grid):
+    grid = new_grid()
+    pilot = start_pilot(grid)
+    id = grid.submit("echo up; exec sleep 600")
+    until(lambda: grid.output(id))
+    shutil.rmtree(pilot.workdir)
+    pilot.wait(60)
+    assert grid.client.status(id).counts["waiting"] == 1

@@ -111,3 +111,33 @@ def test_each_gpu_goes_to_one_job(new_grid):
     devices = [grid.output(job.id) for job in grid.wait(with_gpus)]
     assert len(set(devices) - {b"\n"}) == len(devices)
     assert grid.output(grid.wait(grid.submit("echo ${CUDA_VISIBLE_DEVICES-all}"))[0].id) == b"\n"
+
+
+def test_a_mapped_file_is_not_in_the_peak(small):
+    code = (
+        "import mmap, time; f = open('large', 'w+b'); f.truncate(200 << 20);"
+        "m = mmap.mmap(f.fileno(), 0); sum(m[::4096]); time.sleep(1.5)"
+    )
+    [job] = small.wait(small.submit(f'exec {sys.executable} -c "{code}"'))
+    assert (job.state, job.peak_memory_bytes < 50 * MB) == ("done", True)
+
+
+def test_a_file_with_no_name_counts_as_disk(new_grid):
+    grid = new_grid()
+    start_pilot(grid, "--disk=100M")
+    script = "exec 3> data; rm data; head -c 200000000 /dev/zero >&3; sleep 600"
+    assert grid.wait(grid.submit(script, "Disk = 10;"))[0].reason == "disk"
+
+
+def test_a_promotion_while_central_is_away_is_told_once(new_grid):
+    grid = new_grid()
+    pilot = start_pilot(grid)
+    grid.submit(f"until [ -e {grid.scratch}/go ]; do sleep 0.2; done", f"CPUCores = {CORES};")
+    guest = grid.submit("echo up; exec sleep 600")
+    until(lambda: grid.output(guest))
+    grid.central.crash()
+    (grid.scratch / "go").touch()
+    until(lambda: "ended=success" in pilot.log)
+    grid.start_central()
+    until(lambda: "promoted" in sharing.events(grid, guest))
+    assert sharing.events(grid, guest).count("promoted") == 1

@@ -305,6 +305,12 @@ def test_a_guest_is_promoted_when_cores_come_free(restores):
     assert (freed[0] in other.cpus) == restores
 
 
+def test_central_is_told_of_a_guest_that_finds_free_cores():
+    node = Node()
+    guest = node.add(guest=True)
+    assert (guest.guest, node.log[-1].event) == (False, "promoted")
+
+
 def test_a_reservation_blocks_promotion():
     node = Node()
     first, _ = node.idle_regulars()

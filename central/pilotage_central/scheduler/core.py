@@ -284,9 +284,11 @@ class Scheduler:
         if isinstance(news, messages.Progress):
             job.record.usage = news.usage  # worth no write of its own
         elif isinstance(news, messages.Noted):
-            self.changes.note_attempt(job, news.event, news.detail, now)
-            if news.event == "promoted" and placement.is_guest:
+            if news.event == "promoted":
+                if not placement.is_guest:  # a pilot repeats it whenever it reconnects
+                    return
                 self.dispatch.promote(pilot, placement, now)
+            self.changes.note_attempt(job, news.event, news.detail, now)
         elif job.record.state is State.ASSIGNED:
             job.attempt.started_at = max(job.attempt.assigned_at, now - news.seconds_ago)
             self.dispatch.ahead.pop(news.token, None)

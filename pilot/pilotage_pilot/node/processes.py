@@ -18,6 +18,9 @@ _FORKED_NOT_EXECED = 0x40
 
 class Tree(NamedTuple):
     pids: list[int]  # one for each address space
+    threads: list[int]
+    resident: int  # leaves out page cache, but counts a shared page in full for each process
+    mapped_files: int  # of the process that maps the most
     cpu_seconds: float  # with all that the runner has ever reaped
     runnable: int
     other_session: bool
@@ -31,7 +34,7 @@ def _stat(path: str) -> list[bytes]:
 def read_tree(runner: int) -> Tree:
     own = _stat(f"/proc/{runner}/stat")
     ticks, runnable, other_session, normal = sum(map(int, own[_REAPED_TIME])), 0, False, False
-    pids = []
+    pids, all_threads = [], []
     todo = [(pid, own) for pid in children(runner, [runner])] if own else []
     for pid, parent in todo:
         if not (stat := _stat(f"/proc/{pid}/stat")):
@@ -45,11 +48,15 @@ def read_tree(runner: int) -> Tree:
         if stat[_THREADS] != b"1":
             tids = threads(pid)
             states = [_stat(f"/proc/{pid}/task/{tid}/stat")[:1] for tid in tids]
+        all_threads += tids
         runnable += states.count([b"R"])
         if execed or not _borrows_memory(stat, parent):
             pids.append(pid)
         todo += [(child, stat) for child in children(pid, tids)]
-    return Tree(pids, ticks / _TICK, runnable, other_session, normal)
+    statuses = [read_proc(f"/proc/{pid}/status") for pid in pids]
+    resident = sum(map(_resident, statuses))
+    mapped = max((kilobyte_fields(each, b"RssFile") or 0 for each in statuses), default=0)
+    return Tree(pids, all_threads, resident, mapped, ticks / _TICK, runnable, other_session, normal)
 
 
 def _borrows_memory(child: list[bytes], parent: list[bytes]) -> bool:
@@ -65,9 +72,7 @@ def kilobyte_fields(text: bytes, *names: bytes) -> int | None:
     return 1024 * sum(int(text[at : at + 48].split()[1]) for at in starts if at >= 0)
 
 
-def resident_memory(pid: int) -> int:
-    """Quick, but counts a shared page in full for each process. Leaves out page cache."""
-    status = read_proc(f"/proc/{pid}/status")
+def _resident(status: bytes) -> int:
     return kilobyte_fields(status, b"RssAnon", b"RssShmem", b"VmSwap") or 0
 
 
@@ -75,7 +80,7 @@ def proportional_memory(pid: int) -> int:
     """Counts a shared page once over all who share it, at the cost of a walk over every page."""
     rollup = read_proc(f"/proc/{pid}/smaps_rollup")
     share = kilobyte_fields(rollup, b"Pss_Anon", b"Pss_Shmem", b"SwapPss")
-    return resident_memory(pid) if share is None else share
+    return _resident(read_proc(f"/proc/{pid}/status")) if share is None else share
 
 
 def machine_memory() -> tuple[int, int]:
@@ -85,9 +90,22 @@ def machine_memory() -> tuple[int, int]:
     return used, kilobyte_fields(text, b"MemAvailable", b"SwapFree") or 0
 
 
-def has_left(pids: list[int], cpus: tuple[int, ...]) -> bool:
+def deleted_files_size(runner: int, device: int) -> int:
+    """Temporary files often have no name, and so no walk finds them."""
+    sizes = {}
+    for pid in descendants(runner):
+        with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+            for descriptor in descriptors:
+                with suppress(OSError):
+                    found = descriptor.stat()
+                    if found.st_nlink == 0 and found.st_dev == device:
+                        sizes[found.st_ino] = found.st_blocks * 512
+    return sum(sizes.values())
+
+
+def has_left(tids: list[int], cpus: tuple[int, ...]) -> bool:
     with suppress(OSError):
-        return any(not os.sched_getaffinity(pid).issubset(cpus) for pid in pids)
+        return any(not os.sched_getaffinity(tid).issubset(cpus) for tid in tids)
     return False
 
 

@@ -31,6 +31,7 @@ from pilotage_pilot.planner.tenants import (
 from pilotage_pilot.planner.topology import Cpu
 
 FULL_AT = 0.93  # of the memory ceiling, and of the slot's disk
+PROMOTED = ("promoted", "from a guest to cores of its own")
 _LOOKAHEAD = 0.15
 _PATIENCE = 1.0  # how long a job may wait on the node before it goes back to central
 _GUEST_BACK_OFF = 10.0  # after a guest had to be turned away or evicted
@@ -197,9 +198,11 @@ class Planner:
             ):
                 self.give_back(tenant.token, "its pilot has too little time left")
             elif room.free.holds(tenant.resources):
-                tenant.guest = False
                 room.reserve(tenant)
                 self._start(tenant, now)
+                if tenant.guest:
+                    tenant.guest = False
+                    self._instructions.append(Adjust(tenant, *PROMOTED))
             else:
                 break
 
@@ -224,7 +227,7 @@ class Planner:
         guest.guest = guest.paused = False
         guest.idle_priority = guest.phase is Phase.RUNNING and not self.abilities.restores_priority
         self.room.reserve(guest)
-        self._instructions.append(Adjust(guest, "promoted", "from a guest to cores of its own"))
+        self._instructions.append(Adjust(guest, *PROMOTED))
 
     def _try_resume(self, tenant: Tenant) -> None:
         if not tenant.guest:

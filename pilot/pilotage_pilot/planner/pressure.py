@@ -87,7 +87,10 @@ def _cause(claim: Claim, reason: Reason, used: int, limit: float) -> Cause:
         f"{format_size(claim.request)}, while {node}."
     )
     requeue = Requeue.MORE_MEMORY if reason is Reason.MEMORY else Requeue.MORE_DISK
-    return Cause(Ending(reason, Fault.JOB, message), requeue)
+    if claim.excess > 0:
+        return Cause(Ending(reason, Fault.JOB, message), requeue)
+    message += " That is all that the slot has beside the pilot and its headroom."
+    return Cause(Ending(reason, Fault.SITE, message), requeue)
 
 
 def over_limit(used: int, limit: int) -> Cause:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pilotage_pilot.runner.protocol import Launch
 
 _INLINE_STREAM = 8192
+_RESTORED_END = 16 * 2**20
 _FOLDER_MODE, _STREAM_MODE = 0o700, 0o600
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
 
@@ -52,6 +53,18 @@ class Folders:
             return None, False
         self._spare = launch
         return streams, tidy
+
+
+def restore_stream(name: str, descriptor: int) -> None:
+    """Puts back a stream that the job has removed. Of a huge one only the ends will be kept."""
+    with suppress(OSError):
+        if os.path.lexists(name):
+            return
+        with open(f"/proc/self/fd/{descriptor}", "rb") as source, open(name, "xb") as target:
+            target.write(source.read(_RESTORED_END))
+            tail = max(source.tell(), source.seek(0, os.SEEK_END) - _RESTORED_END)
+            target.seek(source.seek(tail))
+            target.write(source.read(_RESTORED_END))
 
 
 def _kind(launch: Launch) -> tuple[int, str, str]:

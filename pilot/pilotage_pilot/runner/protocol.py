@@ -1,5 +1,6 @@
 """What the pilot and a runner say over their socket: MessagePack, each behind its length."""
 
+import signal
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
@@ -7,6 +8,9 @@ from msgspec import Struct
 from msgspec.msgpack import Decoder, encode
 
 _T = TypeVar("_T")
+
+# How batch systems end a slot, or warn of its end. They may signal every process in it.
+LEAVE_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Setup(Struct, frozen=True):

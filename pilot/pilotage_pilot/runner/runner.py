@@ -4,6 +4,7 @@ It is PID 1 of its own namespace or else a subreaper, so every orphan comes to i
 pilot's end of the socket closes, for whatever reason, it kills the job and exits.
 """
 
+import errno
 import os
 import resource
 import select
@@ -16,7 +17,7 @@ from msgspec.msgpack import Decoder
 
 from pilotage_pilot.runner import family, linux, spawning
 from pilotage_pilot.runner.census import Census
-from pilotage_pilot.runner.folder import Folders
+from pilotage_pilot.runner.folder import Folders, restore_stream
 from pilotage_pilot.runner.perf import TreeClock
 from pilotage_pilot.runner.protocol import (
     Exit,
@@ -103,7 +104,8 @@ class Runner:
                 self._cpus = launch.cpus
             stdout, stderr = self._folders.enter(launch)
         except OSError as error:
-            return Exit(error=f"its folder: {error}", site_error=True, tidy=False)
+            clash = error.errno in (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
+            return Exit(error=f"in its folder: {error}", site_error=not clash, tidy=False)
         if launch.census_cpus:
             self._begin_census(launch.census_cpus)
         for step in launch.steps:
@@ -113,13 +115,15 @@ class Runner:
                 break
         outcome.wall_seconds = time.monotonic() - began
         self._clear_leftovers(launch.grace)
-        os.close(stdout)
-        os.close(stderr)
         self._end_census()
         clocked = self._clock.lap() if self._clock else 0
         reaped = outcome.reaped_seconds
         outcome.cpu_seconds = clocked if clocked > _CLEARLY_MORE * reaped + _LINGER else reaped
         outcome.streams, outcome.tidy = self._folders.leave(launch)
+        for name, descriptor in ((launch.stdout, stdout), (launch.stderr, stderr)):
+            if outcome.streams is None:
+                restore_stream(name, descriptor)
+            os.close(descriptor)
         return outcome
 
     def _run_step(self, step: Step, launch: Launch, stdout: int, stderr: int) -> None:

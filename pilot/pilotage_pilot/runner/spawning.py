@@ -5,10 +5,10 @@ import os
 import signal
 from contextlib import suppress
 
-from pilotage_pilot.runner.protocol import Launch, Step
+from pilotage_pilot.runner.protocol import LEAVE_SIGNALS, Launch, Step
 
 _SHELL = "/bin/sh"
-_RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, *LEAVE_SIGNALS)
 _NOT_STARTED = 127
 
 Streams = tuple[int, int, int]

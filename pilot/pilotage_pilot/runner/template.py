@@ -16,7 +16,7 @@ from msgspec.msgpack import decode
 
 from pilotage_pilot.runner import confinement, family, linux
 from pilotage_pilot.runner.clearing import remove_cgroup, remove_tree
-from pilotage_pilot.runner.protocol import Born, Ready, Setup
+from pilotage_pilot.runner.protocol import LEAVE_SIGNALS, Born, Ready, Setup
 from pilotage_pilot.runner.runner import Runner, send
 
 _MAX_SETUP = 65536
@@ -25,8 +25,7 @@ _MAX_SETUP = 65536
 def main(control: int, folder: str, cgroup: str) -> None:
     linux.set_name(b"pilotage-tmpl")
     linux.adopt_orphans()
-    # A batch system signals every process of the slot. It is the pilot that decides what follows.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in LEAVE_SIGNALS:  # it is the pilot that decides what follows
         signal.signal(number, signal.SIG_IGN)
     gc.freeze()  # keeps shared pages shared
     with socket.socket(fileno=control) as pilot:

@@ -16,6 +16,8 @@ from pilotage_common.units import format_size
 from pilotage_pilot.staging.folders import OutsideError, disk_use, is_inside, open_inside
 from pilotage_pilot.staging.streams import cap_stream
 
+_MAX_DEPTH = 100
+
 
 class Gathered(NamedTuple):
     files: list[OutputFile]  # those with a digest have yet to be uploaded
@@ -46,12 +48,21 @@ def names_under(folder: Path, name: str) -> Iterator[str]:
     if not (os.path.isdir(path) and is_inside(folder, os.path.realpath(path))):
         yield name
         return
-    for parent, folders, files in os.walk(path):
-        prefix = os.path.relpath(parent, folder)
-        links = [each for each in folders if os.path.islink(f"{parent}/{each}")]
-        yield from (f"{prefix}/{each}" for each in sorted(files + links))
-        if not folders and not files:
+    todo = [os.path.normpath(name)]
+    while todo:
+        prefix = todo.pop()
+        try:
+            entries = sorted(os.scandir(folder / prefix), key=lambda entry: entry.name)
+        except OSError:
+            yield prefix  # opening it will name the cause
+            continue
+        if not entries:
             yield f"{prefix}/"
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False) and prefix.count("/") < _MAX_DEPTH:
+                todo.append(f"{prefix}/{entry.name}")
+            else:
+                yield f"{prefix}/{entry.name}"
 
 
 def _is_literal(folder: Path, pattern: str) -> bool:
@@ -90,6 +101,8 @@ class _Gatherer:
     def _add(self, name: str, unless_digest: str | None) -> None:
         if name.encode(errors="replace").decode() != name:
             raise OSError(0, "its name is not UTF-8")
+        if name.rstrip("/").count("/") > _MAX_DEPTH:
+            raise OSError(0, f"it lies more than {_MAX_DEPTH} folders deep")
         if name in self.files or name.endswith("/"):
             self.files.setdefault(name, OutputFile(name))
             return
