@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint clean
+.PHONY: run test lint bench clean
 
 run: .venv/has-pilotage
 	$(BIN)/pilotage run examples/pi.jdl --output output
@@ -16,6 +16,10 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs root, to start the peers. `make bench ONLY=true` runs one benchmark.
+bench: .venv/has-test
+	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ONLY)
 
 clean:
 	rm -rf .venv output dist
