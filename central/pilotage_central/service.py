@@ -47,6 +47,7 @@ class Link(Protocol):
     """A pilot's connection."""
 
     token: str  # the credential that opened it
+    secret: bytes  # the pilot's own, from which its jobs' tokens are derived
 
     def send(self, messages: Sequence[CentralMessage]) -> None: ...
 

@@ -133,6 +133,7 @@ async def _serve(
                 ready = _ignore
                 await engine.resign()
                 gc.unfreeze()
+                await asyncio.sleep(_REFRESH_SECONDS)  # a store that fails at once must not spin us
     finally:
         await engine.close()
 

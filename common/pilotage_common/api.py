@@ -183,6 +183,7 @@ class Role(StrEnum):
     ADMIN = "admin"
     USER = "user"
     PILOT = "pilot"
+    JOB = "job"  # a running attempt
     SITE = "site"  # a factory
     BOOTSTRAP = "bootstrap"  # a factory's pilot that has yet to trade its secret
 

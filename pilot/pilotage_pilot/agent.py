@@ -6,6 +6,7 @@ import time
 
 from pilotage_common import messages
 from pilotage_common.errors import RefusedError
+from pilotage_common.job_tokens import job_token
 from pilotage_common.messages import Assign, CentralMessage, Finished, Hello, PilotInfo, Tier
 from pilotage_common.results import Ending, Result, Usage
 from pilotage_common.states import Fault, Reason
@@ -43,7 +44,11 @@ class Agent:
         self._secret, self._info, self._premises = secret, info, premises
         self._owner: str | None = None
         self._tasks: set[asyncio.Task[None]] = set()
-        launcher = Launcher(premises, info.site, self.id)
+
+        def access(attempt: int) -> dict[str, str]:
+            return link.job_environment() | {"PILOTAGE_JOB_TOKEN": job_token(secret, attempt)}
+
+        launcher = Launcher(premises, info.site, self.id, access)
         self._attempts = Attempts(
             premises, planner, launcher, link, self._launched, self._broken, self.reporter.tell
         )

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Callable
 
 from pilotage_common.spec import Command, JobSpec
 from pilotage_common.units import MB
@@ -27,8 +28,11 @@ _SET_BY_APPTAINER = {"PATH", "LD_LIBRARY_PATH"}
 
 
 class Launcher:
-    def __init__(self, premises: Premises, site: str, pilot: str) -> None:
-        self._premises = premises
+    def __init__(
+        self, premises: Premises, site: str, pilot: str, access: Callable[[int], dict[str, str]]
+    ) -> None:
+        """`access` gives the variables with which an attempt may reach its own data."""
+        self._premises, self._access = premises, access
         settings = premises.settings
         passed = (*_PASSED_ON, *settings.pass_environment)
         self._base = {
@@ -48,6 +52,7 @@ class Launcher:
             {
                 **dict.fromkeys(_THREAD_COUNTS, str(tenant.resources.cores)),
                 **self._base,
+                **self._access(tenant.token),
                 "HOME": folder,
                 "TMPDIR": folder,
                 "PILOTAGE_OWNER": job.owner,

@@ -60,7 +60,7 @@ class Link:
         self.last_error = ""
         self.ever_connected = False
         self._urls = list(profile.urls)  # the leader may add to them
-        self._url = profile.urls[0]
+        self._url, self._authority = profile.urls[0], profile.authority
         self._transfers: dict[asyncio.Timeout, str] = {}  # with the central that each is using
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=profile.tls_context(), limit=33),
@@ -94,6 +94,10 @@ class Link:
             if self.connected:
                 self.connected, pauses = False, _pauses()
             await asyncio.sleep(next(pauses) / len(self._urls))
+
+    def job_environment(self) -> dict[str, str]:
+        """What a job needs, beside its token, to reach central."""
+        return {"PILOTAGE_CENTRAL": self._url, "PILOTAGE_CENTRAL_CA": self._authority}
 
     def use_token(self, token: str) -> None:
         self._session.headers["Authorization"] = f"Bearer {token}"

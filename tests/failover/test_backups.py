@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import shutil
 import stat
 import tarfile
 
@@ -15,8 +16,9 @@ from pilotage_central.service import Central
 from pilotage_central.settings import Settings
 from pilotage_central.store.files import Files
 from pilotage_central.store.opening import open_store
-from support.grid import STORES, cli, until
+from support.grid import STORES, cli, cli_json, until
 from support.redis import RedisServer
+from support.storage import S3_SECRET, Authority, s3
 
 COPY = "cat in > out; head -c 3000000 /dev/zero >> out; seq 50000"
 SANDBOXES = 'InputSandbox = {"in"}; OutputSandbox = {"out"};'
@@ -103,3 +105,29 @@ def test_what_is_no_backup_is_refused(tmp_path):
     for name in ("text", "other.tar", "absent"):
         refused = cli("admin", "restore", tmp_path / name, "--home", tmp_path / "home", status=2)
         assert "cannot restore" in refused.stderr
+
+
+def test_files_live_in_a_bucket(new_grid, tmp_path):
+    authority, (name, secret) = Authority(tmp_path / "ca"), S3_SECRET.split(":")
+    with s3(tmp_path / "s3", authority) as url:
+        bucket = {"url": url.replace("s3:", "https:") + "/grid", "authority": str(authority.ca)}
+        grid = new_grid(files=bucket | {"access_key": name, "secret_key": secret})
+        pilot = grid.start_pilot()
+        grid.wait(id := grid.submit(COPY, SANDBOXES, **{"in": "in the bucket"}))
+        pilot.stop(), grid.central.stop()
+        shutil.rmtree(grid.home / "private/files-cache")
+        grid.start_central()
+        assert fetched(grid, id, tmp_path / "a") == b"in the bucket"
+        assert grid.output(id).endswith(b"\n50000\n")
+        grid.cli("admin", "backup", archive := tmp_path / "backup.tar")
+        assert cli_json("admin", "restore", archive, "--home", tmp_path / "plain")["files"] == 3
+        grid.central.stop()
+        config = grid.home / "config.toml"
+        config.write_text('retention = "1s"\n' + config.read_text())
+        assert len(list(tmp_path.glob("s3/bucket/grid/admin/*"))) == 3
+        grid.start_central()
+        until(lambda: not list(tmp_path.glob("s3/bucket/grid/admin/*")), "the deletion")
+        grid.central.stop()
+        config.write_text(config.read_text().replace(secret, "wrong"))
+        refused = cli("central", "--home", grid.home, "--listen=127.0.0.1:0", status=1)
+        assert "cannot write to the bucket" in refused.stderr

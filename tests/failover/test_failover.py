@@ -27,7 +27,7 @@ def add_standby(grid):
 
 def grid_on(url):
     grid = Grid()
-    grid._settings["store"] = url
+    grid._settings["store"] = url  # its own `store` only chooses what it starts
     return grid
 
 
@@ -93,6 +93,7 @@ def test_a_frozen_leader_is_left_behind_and_writes_nothing_when_thawed(new_grid)
             assert client.status(id).counts[State.WAITING] == 1
             standby.send_signal(signal.SIGSTOP)  # so that any write can only be the old leader's
             with redis.Redis.from_url(grid.redis.url) as store:
+                store.expire("{pilotage}:lease", 90)  # and so that it cannot begin a new term
                 rows = store.hgetall("{pilotage}:rows")
                 leader.send_signal(signal.SIGCONT)
                 leader.until(lambda: "no longer leading" in leader.log, "it to step down")

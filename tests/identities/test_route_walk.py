@@ -31,15 +31,18 @@ def issue(grid, name, role, query=""):
 @pytest.fixture(scope="module")
 def status_of(trusting):
     tls = read_profile(trusting.admin).tls_context()
+    connection = HTTPSConnection("127.0.0.1", trusting.port, context=tls)
 
     def request(route, token):
         path = PREFIX + re.sub(r"\{.*?\}", "9", route.path)
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        with closing(HTTPSConnection("127.0.0.1", trusting.port, context=tls)) as connection:
-            connection.request(route.method, path, headers=headers)
-            return connection.getresponse().status
+        connection.request(route.method, path, headers=headers)
+        with connection.getresponse() as response:
+            response.read()
+        return response.status
 
-    return request
+    with closing(connection):
+        yield request
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,11 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from aiohttp import web
 
+from pilotage_central.auth.jobs import calling_job
 from pilotage_central.home import Home
 from pilotage_central.service import Central
 from pilotage_central.store.engine import StoreUnavailableError
+from pilotage_common import job_tokens
 from pilotage_common.api import MAX_BODY, Problem, Role, User
 from pilotage_common.errors import (
     HTTP_STATUS,
@@ -119,7 +121,10 @@ async def _admit(
     if route.roles == ANYONE:
         return Call(central, _STRANGER, "", request, make_profile, frozenset(), [])
     token = request.headers.get("Authorization", "").removeprefix("Bearer").strip()
-    user, scopes = await central.issuers.identify(token)
+    if token.startswith(job_tokens.PREFIX):
+        user, scopes = User(calling_job(central, token).id, Role.JOB), ALL_SCOPES
+    else:
+        user, scopes = await central.issuers.identify(token)
     if user.role not in route.roles:
         allowed = " or ".join(sorted(route.roles))
         raise ForbiddenError(f"this needs the role {allowed}; {user.name} has {user.role}")

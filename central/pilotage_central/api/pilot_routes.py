@@ -33,6 +33,7 @@ class SocketLink:
 
     def __init__(self, socket: web.WebSocketResponse, token: str) -> None:
         self.token = token
+        self.secret = b""
         self.open = True
         self._socket = socket
         self._frames: asyncio.Queue[bytes | None] = asyncio.Queue()
@@ -101,6 +102,7 @@ async def _converse(
     info = central.supply.ledger.admit(call.user, id, hello.info)
     if earlier := central.links.get(id):
         earlier.close()
+    connection.secret = hello.secret
     central.links[id] = connection
     central.tell_addresses(connection)
     scheduler.connect(PilotRecord(id, call.user.name, info, hello.owner), hello.held, central.now())
