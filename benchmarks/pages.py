@@ -135,7 +135,9 @@ async def _measure(grid):
             first, began = len(matched_at) - 1, time.perf_counter()
             await load
             seconds = time.perf_counter() - began
-            await asyncio.sleep(0.1)
+            async with asyncio.timeout(10):
+                while matched_at[-1] < began + seconds + 0.05:
+                    await asyncio.sleep(0.01)
             return 1000 * seconds, 1000 * max(b - a for a, b in pairwise(matched_at[first:]))
 
         tls = admin.tls_context()

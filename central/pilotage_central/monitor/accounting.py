@@ -174,7 +174,7 @@ async def _visible(
             allowed = everything or user == reader.name or group in reader.manages
             if allowed and question.user in (None, user) and question.group in (None, group):
                 yield day, user, group, name, value
-        await asyncio.sleep(0)
+        await asyncio.sleep(0.001)  # long enough for a round of matching and its commit
 
 
 @lru_cache(1024)
