@@ -89,7 +89,6 @@ async function load() {
 async function refresh() {
   clearTimeout(timer);
   const mine = ++loads;
-  const { path } = place();
   const began = performance.now();
   const view = await load().catch((error) => error);
   if (mine !== loads) return;
@@ -100,6 +99,7 @@ async function refresh() {
     patch(trouble, `Central does not answer (${view.message}). These figures are old; still trying.`);
     return;
   }
+  const { path } = place();
   const moved = main.firstChild?.id !== `page:${path}`;
   draw = () => patch(main, h("div.page", { id: `page:${path}` }, view()));
   drawHeader();
