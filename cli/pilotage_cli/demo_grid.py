@@ -59,10 +59,12 @@ def workloads(cores: int) -> list[Workload]:
     """`cores` is what one pilot has."""
     most = 1.5 * cores * _MEMORY_PER_CORE / MB
     return [
-        Workload("bob", "detector-simulation", 20 * cores, 10, 0.8),
-        Workload("alice", "skim-remote-data", 15 * cores, 20, 0.1, attributes='Site = "Geneva";'),
-        Workload("carol", "calibration", 12, 3, 0.5, failing=3, attributes="Profile = true;"),
-        Workload("admin", "memory-hog", 1, 30, 0.1, growth=most / 15, most=most),
+        Workload("bob", "detector-simulation", 40 * cores, 3, 0.5),
+        Workload("alice", "skim-remote-data", 30 * cores, 8, 0.05, attributes='Site = "Geneva";'),
+        Workload("carol", "calibration", 30, 1, 0.3, failing=10, attributes="Profile = true;"),
+        Workload(
+            "admin", "memory-hog", 1, 30, 0.1, most / 20, most, attributes='Site = "Bologna";'
+        ),
     ]
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from heapq import nlargest
 from itertools import islice
+from textwrap import shorten
 from urllib.parse import quote
 
 from pilotage_central.auth.accounts import may_control
@@ -97,7 +98,10 @@ def _about_failed_jobs(central: Central, user: User) -> Iterator[Notice]:
     for trouble in reversed(central.monitor.failing.values()):
         record, failed = trouble.record, trouble.record.counts[State.FAILED]
         if failed and central.now() - trouble.time < HOUR and may_control(user, record):
-            text = f"{_named(record)}: {counted(failed, 'job')} failed. {trouble.message[:200]}"
+            message = shorten(trouble.message[:1000].partition(". ")[0], 160, placeholder="...")
+            text = (
+                f"{_named(record)}: {counted(failed, 'job')} failed. {message.removesuffix('.')}."
+            )
             yield Notice(False, text, f"jobs/{record.id}")
 
 

@@ -60,12 +60,14 @@ export const sites = {
 
 const nameOf = ({ job }) => (job ? `${job.id} ${job.name}` : "Someone else’s job");
 
+const tileName = (id) => (id.length > 6 ? `…${id.slice(-5)}` : id);
+
 function tile(label, host, guests) {
   const who = [host ? nameOf(host) : "free", ...guests.map((guest) => `guest ${nameOf(guest)}`)];
   const title = `CPU ${label}: ${who.join(", ")}`;
   return h(`${host?.job ? "a" : "span"}.cpu.${host ? host.hue : "free"}`,
     { href: host?.job && link(`jobs/${host.job.id}`), title, "aria-label": title },
-    h("small", String(label)), host?.job && h("b", host.job.id),
+    h("small", String(label)), host?.job && h("b", tileName(host.job.id)),
     guests.length > 0 && h("i.guest-mark"));
 }
 
