@@ -1,6 +1,8 @@
 """Splitting many files, and the memory that moving a large one takes.
 
-Run it as `data.py splitting`, or `data.py transfers [central|folder|webdav|s3|xrootd]`.
+data.py splitting
+data.py submitting
+data.py transfers [central|folder|webdav|s3|xrootd] [GIGABYTES]
 """
 
 import os
@@ -14,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from pilotage_common.catalogue import Entry, Replica
 from pilotage_common.credentials import Kind
 from pilotage_common.data import CatalogueFile
 from pilotage_common.units import GB, MB
@@ -47,6 +50,19 @@ def splitting():
         catalogue, began = Files(count), time.perf_counter()
         jobs = read_job_text(SPLIT, "split.jdl", catalogue=catalogue).count
         print(f"{count:,} files into {jobs:,} jobs: {time.perf_counter() - began:.2f} s")
+
+
+def submitting(count=100_000):
+    """The whole of `submit`, with the files in a real central's catalogue."""
+    with Grid() as grid:
+        replicas = (Replica("file:///nowhere"),)
+        names = (each.address for each in Files(count).files)
+        began = time.perf_counter()
+        grid.client.data.register(Entry(name, GB, "adler32:00000001", replicas) for name in names)
+        print(f"registering {count:,} files: {time.perf_counter() - began:.2f} s")
+        began = time.perf_counter()
+        jobs = grid.client.submit_text(SPLIT).count
+        print(f"submitting them as {jobs:,} jobs: {time.perf_counter() - began:.2f} s")
 
 
 @contextmanager
@@ -93,7 +109,7 @@ def round_trip(grid, size, element):
     return found
 
 
-def transfers(kind="central"):
+def transfers(kind="central", gigabytes="5"):
     with ExitStack() as stack:
         shared = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         shared.chmod(0o1777)
@@ -108,10 +124,10 @@ def transfers(kind="central"):
         grid.start_pilot()
         grid.client.credentials.put(Kind.PROXY, authority.proxy())
         grid.client.credentials.put(Kind.SECRET, storage.S3_SECRET)
-        small, large = (round_trip(grid, size, kind) for size in (MB, 5 * GB))
+        small, large = (round_trip(grid, size, kind) for size in (MB, int(gigabytes) * GB))
     for role, peak in large.items():
-        print(f"{kind}: {role} peaks at {small[role] // MB} MB with 1 MB, {peak // MB} with 5 GB")
+        print(f"{kind}: {role} {small[role] // MB} MB with 1 MB, {peak // MB} with {gigabytes} GB")
 
 
 if __name__ == "__main__":
-    {"splitting": splitting, "transfers": transfers}[sys.argv[1]](*sys.argv[2:])
+    {each.__name__: each for each in (splitting, submitting, transfers)}[sys.argv[1]](*sys.argv[2:])

@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from typing import BinaryIO
 from urllib.parse import urlsplit
 
+import aiohttp
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+from fsspec.asyn import sync
 from s3fs import S3FileSystem
 
-from pilotage_common.storage.access import Keys, Progress, Sink, pour
+from pilotage_common.storage.access import CHUNK, SILENCE_SECONDS, Keys, Progress, Sink, pour
 from pilotage_common.units import MB
 
 _PART, _MOST_PARTS = 8 * MB, 10_000
@@ -27,6 +29,7 @@ class Access:
             client_kwargs={"verify": os.environ.get("SSL_CERT_FILE")},
             config_kwargs={
                 "s3": {"addressing_style": "path"},
+                "read_timeout": SILENCE_SECONDS,
                 "retries": {"max_attempts": 0},
                 "request_checksum_calculation": "when_required",  # few but AWS take its trailers
             },
@@ -37,8 +40,13 @@ class Access:
         self._files.connect()
 
     def read(self, url: str, sink: Sink) -> None:
-        with _as_os_errors(), self._files.open(_key(url), "rb", cache_type="none") as file:
-            pour(file.read, sink, size=_PART)
+        async def stream() -> None:  # one request, where `open` would make one for each block
+            file = await self._files.open_async(_key(url), "rb")
+            while chunk := await file.read(CHUNK):
+                sink(chunk)
+
+        with _as_os_errors():
+            sync(self._files.loop, stream)
 
     def write(self, url: str, file: BinaryIO, size: int, progress: Progress) -> None:
         part = max(_PART, size // _MOST_PARTS + 1)
@@ -66,5 +74,5 @@ def _as_os_errors() -> Iterator[None]:
         raise
     except (ParamValidationError, ValueError):
         raise FileNotFoundError("write it like s3://host/bucket/key") from None
-    except (BotoCoreError, ClientError) as error:
+    except (BotoCoreError, ClientError, aiohttp.ClientError) as error:
         raise ConnectionError(str(error)) from None
