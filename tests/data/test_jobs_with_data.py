@@ -126,3 +126,19 @@ def test_run_keeps_what_its_jobs_store(site, tmp_path):
     file = site.job_file("echo x > a", 'DataOutputs = [Files = "a"; To = "lfn:/out/"];')
     cli("run", file, "--output", tmp_path)
     assert (tmp_path / "catalogue/out/a").read_text() == "x\n"
+
+
+def test_glite_and_dirac_outputs_are_registered_and_read_back(person, site, tmp_path):
+    user = person()
+    (tmp_path / "glite.jdl").write_text(
+        """Executable = "/bin/echo"; Arguments = "made > out.txt"; VirtualOrganisation = "default";
+        OutputData = {[OutputFile = "out.txt"; LogicalFileName = "lfn:/grid/default/made.txt"]};"""
+    )
+    (tmp_path / "dirac.jdl").write_text(
+        """Executable = "/bin/cp"; Arguments = "made.txt copy.txt"; CPUTime = 10;
+        InputData = {"LFN:/grid/default/made.txt"}; OutputData = "copy.txt"; OutputPath = "d";"""
+    )
+    for name in ("glite.jdl", "dirac.jdl"):
+        [job] = site.wait(user.client.submit(tmp_path / name).id)
+        assert job.state == "done", job.message
+    assert user.read("d/copy.txt") == "made\n"
