@@ -1,6 +1,5 @@
 """s3://HOST/BUCKET/KEY, over HTTPS. The secret is ACCESS_KEY:SECRET_KEY."""
 
-import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,7 +68,8 @@ def _as_os_errors() -> Iterator[None]:
     except FileNotFoundError:
         raise FileNotFoundError("no such bucket or key") from None
     except OSError as error:
-        if error.errno == errno.EINVAL:  # how s3fs passes on a 400, which some give to strangers
+        answer = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
+        if answer.get("HTTPStatusCode") == 400:  # which some servers give to strangers
             raise PermissionError(f"the server refused the request ({error.strerror})") from None
         raise
     except (ParamValidationError, ValueError):
