@@ -111,6 +111,7 @@ async def _live(
         if supplied:
             credential = Credential(link, profile.token)
             await life.unless_ended(credential.trade(_TRADE_PATIENCE))
+            agent.busy_at = time.monotonic()  # waiting for central was not idleness
             duties.append(credential.renew_forever)
         gc.freeze()
         await life.serve(agent, link, duties)

@@ -43,13 +43,16 @@ def test_it_runs_jobs_without_root_or_python_from_any_folder(new_grid, bundle):
     (link := grid.folder / "link").symlink_to(place / "pilot")
     shutil.copyfile(grid.pilot_profile, profile := grid.folder / "pilot.toml")
     id = grid.submit('echo "$USER"; command -v python3 || echo none', "Count = 3;")
-    flags = ["--profile", profile, "--workdir", grid.scratch, "--idle-timeout=1", "--json"]
+    flags = ["--profile", profile, "--workdir", grid.scratch, "--json"]
     hostile = {"PYTHONHOME": "/absent", "PYTHONPATH": "/absent"}
     environment = hostile | {"PATH": path_with(grid.folder / "bin", "")}
     with subprocess.Popen(
         [link, *flags], env=environment, stdout=subprocess.PIPE, **NOBODY
     ) as pilot:
-        assert [job.state for job in grid.wait(id)] == ["done"] * 3
+        try:
+            assert [job.state for job in grid.wait(id)] == ["done"] * 3
+        finally:
+            pilot.terminate()
         assert json.load(pilot.stdout)["jobs"] == 3
     user, python = grid.output(f"{id}.0").split()
     assert user != b"root" and python == b"none"

@@ -29,14 +29,19 @@ def in_the_namespace(bundle):
         setup = ". $SGE_ROOT/env"  # so that the pilot finds qstat
         queues = {"main": slot | {"options": ["-l", "h_rt=420"], "setup": setup}}
         site = Site(grid, "GE", queues, system.through, **system.variables)
-        factory, id = site.start(), grid.submit("echo $PILOTAGE_CORES", "CPUCores = 2; Count = 2;")
+        factory, go = site.start(), grid.scratch / "go"
+        # Of two pilots, the first takes both jobs and keeps the node until the other has gone.
+        script = f"[ _INDEX_ = 0 ] || until [ -e {go} ]; do sleep 0.1; done"
+        id = grid.submit(script, "CPUCores = 2; Count = 2;")
+        factory.until(lambda: "cancelled" in factory.log, "the surplus to be cancelled")
+        go.touch()
         assert [job.state for job in grid.wait(id)] == ["done"] * 2
         factory.until(lambda: not site.scripts(), "the pilots to go")
         log = grid.client.sites.job_pilot_log(f"{id}.0").log
         assert re.search(r"has 2 cores, 400 MB .* (6m \d+s|7m) left \(by Grid Engine h_rt", log), (
             log
         )
-        assert factory.log.count("submitted") == 2 and "cancelled" in factory.log, factory.log
+        assert factory.log.count("submitted") == 2, factory.log
         assert "WARNING" not in factory.log and not system.run("qstat"), factory.log
 
 

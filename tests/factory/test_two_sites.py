@@ -15,6 +15,7 @@ from support.grid import until
 
 # Both caps are below what each system, with its two cores, would hold in its queue.
 CAP = 3
+FILLING = "Count = 8; Priority = 9; Oversubscribe = false;"  # more than CAP pilots hold
 SLOTS = {"max_pilots": CAP, "max_queued": 2, "surplus_after": "1s", "idle_timeout": "2s"}
 
 
@@ -60,7 +61,7 @@ def most_pilots(slurm, htcondor):
 
 
 def submit_mixture(grid):
-    """500 jobs, beside the two that wait for a file."""
+    """500 jobs, beside those that wait for a file."""
     sandbox = 'InputSandbox = {"in"}; OutputSandbox = {"out"};'
     return [
         grid.submit("true", "Count = 300;"),
@@ -90,7 +91,7 @@ def test_two_sites_finish_500_mixed_jobs(new_grid, slurm, htcondor, bundle, most
     factory.until(lambda: "status is unknown" in a.queues()["main"].problem, "blindness")
     go = grid.scratch / "go"
     waiting = f"until [ -e {go} ]; do sleep 0.1; done"
-    long = [grid.submit(waiting, f'Site = "{site}"; Priority = 9;') for site in "AB"]
+    long = [grid.submit(waiting, f'Site = "{site}"; {FILLING}') + ".0" for site in "AB"]
     mixture = submit_mixture(grid)
     seen = calls.read_text().count("failed")
     factory.until(lambda: calls.read_text().count("failed") >= seen + 5, "five blind rounds")
@@ -101,6 +102,7 @@ def test_two_sites_finish_500_mixed_jobs(new_grid, slurm, htcondor, bundle, most
         return next((job.pilot for job in grid.client.ps(id) if job.state is State.RUNNING), None)
 
     first, second = (factory.until(lambda id=id: pilot_of(id), "a long job") for id in long)
+    factory.until(lambda: min(most_pilots[site] for site in "AB") >= CAP, "the caps to be reached")
     listings = slurm.run("scontrol", "show", "job") + htcondor.run("condor_q", "-long")
     assert first in listings and second in listings and "once." not in listings
     slurm.run("scancel", "--name", re.search(rf"pilot-\w+-{first}", listings)[0])
@@ -115,7 +117,7 @@ def test_two_sites_finish_500_mixed_jobs(new_grid, slurm, htcondor, bundle, most
     assert [grid.output(f"{id}.0") for id in mixture[3:]] == [b"2\n", b"A\n", b"B\n"]
     until(lambda: not (slurm_jobs(slurm) or condor_jobs(htcondor)), "the pilots to leave")
     until(lambda: not (a.scripts() or b.scripts() or grid.client.pilots()), "all to be tidy")
-    assert most_pilots["A"] == CAP and 2 <= most_pilots["B"] <= CAP
+    assert most_pilots == {"A": CAP, "B": CAP}
     assert "received SIGTERM" in grid.cli("pilot-log", long[0], "--attempt=1").stdout
 
 

@@ -18,7 +18,7 @@ from support.pilots import launched_through
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 BOOTSTRAP_TOOLS = "cat cp curl date find gzip id mkdir mktemp mv rm sha256sum sleep tar touch uname"
-QUICK = {"memory": "400 MB", "idle_timeout": "1s", "backoff": "1s", "per_minute": 600}
+QUICK = {"memory": "400 MB", "idle_timeout": "2s", "backoff": "1s", "per_minute": 600}
 
 
 class Site:
