@@ -1,5 +1,6 @@
 """The leader or Redis's primary is lost under load. With -s, each test prints the outage."""
 
+import asyncio
 import signal
 import threading
 import time
@@ -9,6 +10,7 @@ import pytest
 import redis
 
 from pilotage import Client, State
+from pilotage_central.store.opening import connect
 from pilotage_common.profiles import read_profile
 from support.grid import Grid, until
 from support.sentinel import ask, free_port, packaged_redis, replicated_redis, sentinel_group
@@ -138,3 +140,21 @@ def test_a_leader_whose_store_has_lost_commits_loads_it_afresh(tmp_path):
         grid.central.until(lambda: grid.central.log.count("serving at") == 2, "a new term")
         assert "lost writes" in grid.central.log
         assert grid.client.status(id).count == 1
+
+
+def test_a_call_to_redis_can_be_cancelled_at_any_step(tmp_path):
+    async def survivors(url):
+        engine, survived = await connect(url), []
+        for steps in range(60):
+            call = asyncio.create_task(engine.lead())
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            if call.cancel():
+                await asyncio.wait([call])
+                survived += [] if call.cancelled() else [steps]
+            await engine.lead()
+        await engine.close()
+        return survived
+
+    with packaged_redis(tmp_path / "redis") as server:
+        assert asyncio.run(survivors(server.url)) == []

@@ -40,10 +40,17 @@ class _Options(Struct):
 
 @contextmanager
 def translated() -> Iterator[None]:
+    task = asyncio.current_task()
+    cancellations = task.cancelling() if task else 0
     try:
         yield
     except RedisError as error:
         raise StoreUnavailableError(f"Redis: {error}") from error
+    finally:
+        # redis-py uses asyncio.wait_for, which in Python 3.11 can swallow a cancellation. Central
+        # would then ignore SIGTERM, or a duty would outlive its term.
+        if task and task.cancelling() > cancellations:
+            raise asyncio.CancelledError
 
 
 class Primary:
