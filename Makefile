@@ -11,7 +11,7 @@ run: .venv/has-pilotage
 test: .venv/has-test
 	$(BIN)/python -m pytest $(ARGS)
 
-lint: .venv/has-lint
+lint: .venv/has-lint .venv/has-test  # mypy reads the optional libraries too
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
