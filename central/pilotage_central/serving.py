@@ -12,6 +12,7 @@ from pathlib import Path
 
 import uvloop
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from msgspec import structs
 
 from pilotage_central.addresses import Addresses
@@ -89,6 +90,7 @@ class _Post:
 
     @asynccontextmanager
     async def serving(self, app: web.Application) -> AsyncIterator[None]:
+        logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         upkeep = asyncio.create_task(self._refresh_forever())
@@ -228,3 +230,8 @@ def _rewrite(path: Path, profile: Profile) -> None:
         with path.open("r+b") as file:
             file.write(text)
             file.truncate()
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Anyone can send a malformed request, and should not be able to fill the log with it."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

@@ -5,6 +5,7 @@ import hashlib
 import io
 import logging
 import random
+from base64 import b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -60,7 +61,8 @@ class Link:
         self.last_error = ""
         self.ever_connected = False
         self._urls = list(profile.urls)  # the leader may add to them
-        self._url, self._authority = profile.urls[0], profile.authority
+        self._url = profile.urls[0]
+        self._authority = b64encode(profile.authority.encode()).decode()  # as one line
         self._transfers: dict[asyncio.Timeout, str] = {}  # with the central that each is using
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=profile.tls_context(), limit=33),

@@ -14,7 +14,10 @@ from support.grid import until
 
 def test_a_job_reads_its_own_inputs_until_it_ends(grid):
     other = grid.submit("true", 'InputSandbox = {"in"};', **{"in": "another job's"})
-    script = 'echo "$PILOTAGE_CENTRAL|$PILOTAGE_JOB_TOKEN|$PILOTAGE_CENTRAL_CA|"; sleep 600'
+    script = (
+        'echo "$PILOTAGE_CENTRAL|$PILOTAGE_JOB_TOKEN|$(echo $PILOTAGE_CENTRAL_CA | base64 -d)|"'
+    )
+    script += "; sleep 600"
     id = grid.submit(script, 'InputSandbox = {"in"};', **{"in": "its own"})
     until(lambda: grid.output(id).endswith(b"|\n"), "the job to show its token")
     url, token, authority, _ = grid.output(id).decode().split("|")
