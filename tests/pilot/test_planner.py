@@ -263,6 +263,14 @@ def test_guests_are_asked_for_only_when_cores_are_idle():
     assert node.offer.guests.memory > 3 * GB
 
 
+def test_a_free_core_goes_to_guests_only_if_its_memory_is_reserved():
+    node = Node()
+    assert (node.offer.free.cores, node.offer.guests.cores) == (2, 0)
+    node.add(memory=4 * GB)
+    node.run(1)
+    assert (node.offer.free.cores, node.offer.guests.cores) == (1, 1)
+
+
 def test_jobs_that_are_still_starting_count_as_busy():
     node = Node()
     node.idle_regulars()

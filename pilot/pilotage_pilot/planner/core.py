@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from math import inf
 
 from pilotage_common.messages import Offer, Requeue
-from pilotage_common.resources import Resources
+from pilotage_common.resources import DEFAULT_MEMORY_PER_CORE, Resources
 from pilotage_common.results import Ending
 from pilotage_common.states import Fault, Reason
 from pilotage_common.units import GB, format_duration
@@ -285,9 +285,16 @@ class Planner:
             [most_memory - sum(claim.used for claim in memory)]
             + [each.needs.memory_limit - each.memory for each in living if each.needs.memory_limit]
         )
+        self._measure_slack(most_memory, most_disk)
+
+    def _measure_slack(self, most_memory: float, most_disk: float) -> None:
         places = self.policy.guests_per_core if self.abilities.owns_cpus else 0
         empty = empty_slack(self.capacity.cores, places, most_memory, most_disk)
         self._slack = self._habits.slack(self.tenants.values(), empty)
+        # Free cores that have their share of memory are on offer to regular jobs, not to guests.
+        free, capacity = self.room.free, self.capacity
+        share = min(DEFAULT_MEMORY_PER_CORE, capacity.memory // capacity.cores) or 1
+        self._slack.cores -= min(free.cores, free.memory // share)
 
     def _steer_guests(self) -> None:
         self._guest_cpus = cpus = guest_cpus(self._cpus, self.tenants.values())
