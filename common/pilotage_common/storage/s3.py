@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -36,7 +36,7 @@ class Access:
             use_listings_cache=False,
         )
         self._files.retries = 1  # `Storage` does the retrying
-        self._files.connect()
+        self._files.connect().meta.events.register("before-send.s3", _expect_only_with_a_body)
 
     def read(self, url: str, sink: Sink) -> None:
         async def stream() -> None:  # one request, where `open` would make one for each block
@@ -55,6 +55,12 @@ class Access:
     def remove(self, url: str) -> None:
         with _as_os_errors():
             self._files.rm_file(_key(url))
+
+
+def _expect_only_with_a_body(request: Any, **_: object) -> None:
+    """HTTP forbids it without one. A server may then never send the 100 that is awaited."""
+    if request.headers.get("Content-Length") in ("0", b"0"):
+        request.headers.pop("Expect", None)
 
 
 def _key(url: str) -> str:
