@@ -8,7 +8,8 @@ from contextlib import suppress
 from pilotage_pilot.runner.protocol import LEAVE_SIGNALS, Launch, Step
 
 _SHELL = "/bin/sh"
-_RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, *LEAVE_SIGNALS)
+_IGNORED_IN_BACKGROUND = (signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, *_IGNORED_IN_BACKGROUND, *LEAVE_SIGNALS)
 _NOT_STARTED = 127
 
 Streams = tuple[int, int, int]
